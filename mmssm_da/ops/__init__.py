@@ -1,0 +1,7 @@
+"""The selective scan. This package knows only torch and Numba."""
+
+from .interface import four_way_scan, selective_scan
+from .reference import selective_scan_reference
+from .routes import scan_routes
+
+__all__ = ['four_way_scan', 'scan_routes', 'selective_scan', 'selective_scan_reference']

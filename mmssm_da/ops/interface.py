@@ -1,0 +1,123 @@
+"""The public scans: each checks its arguments, states them as a ``Problem`` and picks a back end."""
+
+import math
+
+import torch
+from torch import Tensor
+
+from .chunked import chunked_scan
+from .cpu import cpu_scan
+from .problem import Problem, expect_shape
+
+
+def selective_scan(
+    u: Tensor,
+    delta: Tensor,
+    A: Tensor,
+    B: Tensor,
+    C: Tensor,
+    D: Tensor | None = None,
+    z: Tensor | None = None,
+    delta_bias: Tensor | None = None,
+    delta_softplus: bool = False,
+) -> Tensor:
+    """Mamba's selective scan, with the shapes and meaning of mamba-ssm's ``selective_scan_fn``.
+
+    With ``step = softplus(delta + delta_bias)``, it computes ``h[t] = exp(step[t] A) h[t-1] + step[t] B[t] u[t]``
+    and returns ``(C[t] . h[t] + D u[t]) silu(z[t])``.
+
+    Args:
+        u, delta, z: (batch, dim, length), with any strides.
+        A: (dim, state), with a state size of at most 256.
+        B, C: (batch, state, length), (batch, groups, state, length), or a constant (dim, state).
+        D, delta_bias: (dim,).
+
+    Returns:
+        (batch, dim, length) in the dtype of ``u``; channels-last in memory if ``u`` is.
+    """
+    _expect_axes('u', u, 'batch', 'dim', 'length')
+    _expect_axes('A', A, 'dim', 'state')
+    batch, dim, length = u.shape
+    state = A.shape[1]
+    expect_shape('delta', delta, u.shape)
+    expect_shape('A', A, (dim, state))
+
+    def grouped(name: str, matrix: Tensor) -> Tensor:
+        if matrix.ndim == 2:
+            expect_shape(name, matrix, (dim, state))
+            return matrix[None, :, :, None].expand(batch, -1, -1, length)
+        if matrix.ndim == 4:
+            expect_shape(name, matrix, (batch, max(matrix.shape[1], 1), state, length))
+            return matrix
+        expect_shape(name, matrix, (batch, state, length))
+        return matrix[:, None]
+
+    B, C = grouped('B', B), grouped('C', C)
+    if B.shape[1] != C.shape[1]:
+        groups = math.lcm(B.shape[1], C.shape[1])
+        B, C = (matrix.repeat_interleave(groups // matrix.shape[1], dim=1) for matrix in (B, C))
+    D, delta_bias = _per_route('D', D, u, 1, dim), _per_route('delta_bias', delta_bias, u, 1, dim)
+    problem = Problem(u, delta[:, None], A[None], B[:, None], C[:, None], D, delta_bias, z, length, delta_softplus)
+    return _solve(problem)[0]
+
+
+def four_way_scan(
+    u: Tensor,
+    delta: Tensor,
+    A: Tensor,
+    B: Tensor,
+    C: Tensor,
+    D: Tensor | None = None,
+    delta_bias: Tensor | None = None,
+    *,
+    alpha: float = 0.0,
+    hard: bool = False,
+) -> tuple[Tensor, Tensor]:
+    """Scan one channels-last map along the four ``scan_routes`` and sum the results, with no reordered copy.
+
+    Every input is in pixel order, and the step size always goes through softplus.
+
+    Args:
+        u: (batch, height, width, dim).
+        delta: (batch, height, width, 4, dim).
+        A: (4 * dim, state).
+        B, C: (batch, height, width, 4, state).
+        D, delta_bias: (4 * dim,).
+        alpha: Hidden state suppressing (DGMamba, Eq. 3): a state whose decay ``exp(step A)`` is at most
+            ``alpha`` is read out multiplied by that decay. 0 turns it off.
+        hard: Multiply such states by 0 instead.
+
+    Returns:
+        The sum, shaped like ``u``, and the fraction of states that were suppressed.
+    """
+    _expect_axes('u', u, 'batch', 'height', 'width', 'dim')
+    _expect_axes('A', A, '4 * dim', 'state')
+    batch, height, width, dim = u.shape
+    state = A.shape[1]
+    expect_shape('delta', delta, (batch, height, width, 4, dim))
+    expect_shape('A', A, (4 * dim, state))
+    expect_shape('B', B, (batch, height, width, 4, state))
+    expect_shape('C', C, B.shape)
+    u, delta, B, C = (tensor.flatten(1, 2).movedim(1, -1) for tensor in (u, delta, B, C))
+    D, delta_bias = _per_route('D', D, u, 4, dim), _per_route('delta_bias', delta_bias, u, 4, dim)
+    A = A.unflatten(0, (4, dim))
+    y, suppressed = _solve(Problem(u, delta, A, B[:, :, None], C[:, :, None], D, delta_bias, None, width, True, alpha, hard))
+    return y.mT.unflatten(1, (height, width)), suppressed / max(delta.numel() * state, 1)
+
+
+def _solve(problem: Problem) -> tuple[Tensor, Tensor]:
+    """Return the output and the number of suppressed states."""
+    problem.check()
+    if problem.u.device.type == 'cpu' and problem.u.dtype != torch.float64:
+        return cpu_scan(problem)
+    return chunked_scan(problem)
+
+
+def _expect_axes(name: str, tensor: Tensor, *axes: str) -> None:
+    if tensor.ndim != len(axes):
+        raise ValueError(f'{name} must have shape ({", ".join(axes)}), not {tuple(tensor.shape)}.')
+
+
+def _per_route(name: str, vector: Tensor | None, u: Tensor, routes: int, dim: int) -> Tensor:
+    expect_shape(name, vector, (routes * dim,))
+    return torch.zeros(routes, dim, device=u.device) if vector is None else vector.unflatten(0, (routes, dim))
