@@ -1,0 +1,11 @@
+custom_imports = dict(imports=['mmssm_da'])
+data_root = '{{$MMSSM_DA_DATA:data}}'
+
+randomness = dict(seed=0)
+default_hooks = dict(
+    guard=dict(type='TrainingGuardHook'),
+    logger=dict(type='LoggerHook', interval=50),
+    checkpoint=dict(type='CheckpointHook', interval=1, max_keep_ckpts=2),
+)
+log_processor = dict(window_size=50, mean_pattern='loss|time|grad_norm|_acc|coverage|pseudo_labels|suppressed')
+env_cfg = dict(mp_cfg=dict(mp_start_method='fork', opencv_num_threads=0), dist_cfg=dict(backend='nccl'))

@@ -1,0 +1,3 @@
+from .detection_metric import DetectionMetric
+
+__all__ = ['DetectionMetric']

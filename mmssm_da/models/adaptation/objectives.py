@@ -1,0 +1,140 @@
+"""The terms that adapt a detector. Each takes one ``Step`` and returns losses and diagnostics.
+
+mmengine adds every key that contains 'loss' to the objective, and only logs the others.
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import torch
+from mmengine.logging import MessageHub
+from mmengine.registry import MODELS
+from mmengine.structures import InstanceData
+from torch import Tensor, nn
+
+from ..losses import DomainAdversarialLoss
+from .heads import Heads, Labels, Losses, cells_in_boxes
+from .report import PseudoLabelReport
+
+
+class Layout(NamedTuple):
+    """What an objective may need to know about the detector."""
+
+    classes: Sequence[str]
+    image_channels: Sequence[int]  # of the backbone's outputs
+    instance_channels: Sequence[int]  # of the heads' inputs
+
+
+class Step(NamedTuple):
+    """One joint forward pass over both domains."""
+
+    image_features: Sequence[Tensor]
+    heads: Heads
+    is_target: Tensor  # (B,)
+    unlabelled: list[int]
+    content: Tensor  # (B, 4): the box of each image that is not padding
+
+    def real_cells(self, level: Tensor) -> Tensor:
+        return cells_in_boxes(self.content[:, None].unbind(), level.shape[2:], self.heads.size)
+
+
+class Objective(nn.Module):
+    """A term that is off until ``start``, and then grows linearly to full strength over ``ramp`` steps."""
+
+    def __init__(self, start: int = 0, ramp: int = 0) -> None:
+        super().__init__()
+        self.start, self.ramp = start, ramp
+
+    @property
+    def strength(self) -> float:
+        # The message hub's count is restored on resume, and is the same in a copy of the model.
+        step = MessageHub.get_current_instance().get_info('iter', 0)
+        return min(max((step - self.start + 1) / (self.ramp + 1), 0.0), 1.0)
+
+
+class _Alignment(Objective):
+    """``start`` and ``ramp`` act on the reversed gradient only; the discriminators learn from the first step."""
+
+    def __init__(self, channels: Sequence[int], levels: Sequence[int], weight: float, **schedule: int) -> None:
+        super().__init__(**schedule)
+        if not all(-len(channels) <= level < len(channels) for level in levels):
+            raise ValueError(f'{type(self).__name__} has levels={tuple(levels)}, but there are {len(channels)} maps.')
+        self.levels = levels
+        self.adversary = DomainAdversarialLoss([channels[level] for level in levels], weight)
+
+
+@MODELS.register_module()
+class ImageAlignment(_Alignment):
+    """DA-Mamba, Eq. 14, on the backbone's outputs at ``levels``: by default the last three, C3 to C5."""
+
+    def __init__(self, layout: Layout, weight: float = 1.0, levels: Sequence[int] = (-3, -2, -1), **schedule: int) -> None:
+        super().__init__(layout.image_channels, levels, weight, **schedule)
+
+    def forward(self, step: Step) -> Losses:
+        features = [step.image_features[level] for level in self.levels]
+        masks = [step.real_cells(level) for level in features]
+        loss, accuracy = self.adversary(features, step.is_target, masks, self.strength)
+        return {'loss_image_adv': loss, 'image_domain_acc': accuracy}
+
+
+@MODELS.register_module()
+class InstanceAlignment(_Alignment):
+    """DA-Mamba, Eq. 15, on the heads' inputs at ``levels``, where a class's probability exceeds ``threshold``."""
+
+    def __init__(
+        self, layout: Layout, weight: float = 0.5, levels: Sequence[int] = (0, 1, 2), threshold: float = 0.5, **schedule: int
+    ) -> None:
+        super().__init__(layout.instance_channels, levels, weight, **schedule)
+        self.threshold = threshold
+
+    def forward(self, step: Step) -> Losses:
+        features, foreground = [step.heads.features[level] for level in self.levels], step.heads.foreground(self.threshold)
+        real = [step.real_cells(level) for level in features]
+        masks = [cells & foreground[level] for cells, level in zip(real, self.levels, strict=True)]
+        loss, accuracy = self.adversary(features, step.is_target, masks, self.strength)
+        masked, total = (torch.cat([cells.flatten(1) for cells in each], 1).sum(1) for each in (masks, real))
+        coverage = {
+            f'{name}_mask_coverage': (masked * images).sum() / (total * images).sum().clamp(min=1)
+            for name, images in (('source', ~step.is_target), ('target', step.is_target))
+        }
+        return {'loss_instance_adv': loss, 'instance_domain_acc': accuracy, **coverage}
+
+
+@MODELS.register_module()
+class PseudoLabels(Objective):
+    """The target's classification loss in Eq. 16, against the model's own detections above ``threshold``.
+
+    Detections from ``uncertain`` to ``threshold`` are taught neither as objects nor as background, and an
+    image with no pseudo label is left out.
+    """
+
+    def __init__(
+        self, layout: Layout, weight: float = 1.0, threshold: float = 0.5, uncertain: float = 0.1, **schedule: int
+    ) -> None:
+        super().__init__(**schedule)
+        if not 0 < uncertain <= threshold < 1:
+            raise ValueError(f'PseudoLabels needs 0 < uncertain <= threshold < 1, but has {uncertain} and {threshold}.')
+        self.weight, self.threshold, self.uncertain = weight, threshold, uncertain
+        self.report = PseudoLabelReport(layout.classes)
+
+    def forward(self, step: Step) -> Losses:
+        loss, labels = step.content.new_zeros(()), []
+        if step.unlabelled and (strength := self.strength):
+            for image, found in zip(step.unlabelled, step.heads.detect(step.unlabelled, self.uncertain), strict=True):
+                sure = found.scores > self.threshold
+                if sure.any():
+                    objects = InstanceData(bboxes=found.bboxes[sure], labels=found.labels[sure])
+                    labels.append(Labels(image, objects, found.bboxes[~sure]))
+            self.report.add([label for each in labels for label in each.objects.labels.tolist()])
+        if labels:
+            # Each image counts equally, however many of its companions were left out.
+            share = len(labels) / len(step.unlabelled)
+            loss = self.weight * strength * share * _classification_loss(step.heads.loss(labels))
+        per_image = sum(len(each.objects) for each in labels) / max(len(step.unlabelled), 1)
+        return {'loss_pseudo_cls': loss, 'pseudo_labels': loss.new_tensor(per_image)}
+
+
+def _classification_loss(losses: Losses) -> Tensor:
+    """Sum the class terms: one for each level of a dense head, or for each stage of a cascade."""
+    terms = [value for name, value in losses.items() if name.endswith('loss_cls') and 'rpn' not in name]
+    return torch.stack([each.sum() for term in terms for each in (term if isinstance(term, list) else [term])]).sum()

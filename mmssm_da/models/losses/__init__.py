@@ -1,0 +1,3 @@
+from .domain_adversarial import DomainAdversarialLoss
+
+__all__ = ['DomainAdversarialLoss']

@@ -1,0 +1,3 @@
+from .ssm_necks import IASSMNeck, OASSMNeck
+
+__all__ = ['IASSMNeck', 'OASSMNeck']
