@@ -1,4 +1,4 @@
-# DA-Mamba on YOLO-World v2. A config adds `model.classes`, the data and the schedule.
+# DA-Mamba on YOLO-World v2 L with the paper's recipe. A config adds the classes and the readers.
 _base_ = './runtime.py'
 
 default_scope = 'mmdet'
@@ -6,7 +6,7 @@ model = dict(
     type='DomainAdaptiveDetector',
     detector='YOLOWorld',
     size='l',
-    pretrained='yolo_world_v2_l',
+    pretrained=True,
     backbone=dict(),
     ia_ssm=dict(type='IASSM', stages=['stage2', 'stage3', 'stage4']),
     oa_ssm=dict(type='OASSM', levels=[0, 1, 2]),
@@ -23,9 +23,25 @@ train_dataloader = dict(
     sampler=dict(type='DualDomainSampler'),
     dataset=dict(type='DualDomainDataset'),
 )
-test_dataloader = dict(batch_size=2, num_workers=2, sampler=dict(type='DefaultSampler', shuffle=False))
+test_dataloader = dict(
+    batch_size=2,
+    num_workers=2,
+    sampler=dict(type='DefaultSampler', shuffle=False),
+    dataset=dict(type='DetectionDataset', test_mode=True),
+)
 test_evaluator = dict(type='DetectionMetric')
 test_cfg = dict()
+
+train_cfg = dict(type='EpochBasedTrainLoop', max_epochs=40)
+optim_wrapper = dict(
+    constructor='NoDecayConstructor',
+    optimizer=dict(type='SGD', lr=1e-3, momentum=0.937, nesterov=True, weight_decay=5e-4),
+    clip_grad=dict(max_norm=10),
+)
+param_scheduler = [
+    dict(type='LinearLR', start_factor=0.001, end=5, convert_to_iter_based=True),
+    dict(type='LinearLR', start_factor=1.0, end_factor=0.01, begin=20, convert_to_iter_based=True),
+]
 
 default_hooks = dict(visualization=dict(type='mmdet.DetVisualizationHook'))
 visualizer = dict(type='mmdet.DetLocalVisualizer', name='visualizer', vis_backends=[dict(type='LocalVisBackend')])

@@ -4,6 +4,8 @@ data_root = '{{$MMSSM_DA_DATA:data}}'
 randomness = dict(seed=0)
 default_hooks = dict(
     guard=dict(type='TrainingGuardHook'),
+    memory=dict(type='KeepMemoryHook'),
+    results=dict(type='ResultsHook'),
     logger=dict(type='LoggerHook', interval=50),
     checkpoint=dict(type='CheckpointHook', interval=1, max_keep_ckpts=2),
 )

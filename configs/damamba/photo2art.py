@@ -9,7 +9,7 @@ classes = [
     'rotary phone', 'starfish', 'sunflower', 'superman', 'swan', 'teapot', 'teddy bear', 'teepee', 'tower of pisa',
     'umbrella', 'washing machine', 'watch', 'windmill', 'wine bottle', 'zebra', 'car', 'face',
 ]  # fmt: skip
-side, epochs = 128, 10
+side = 128
 
 model = dict(
     classes=classes,
@@ -25,6 +25,7 @@ model = dict(
         pretrained=True,
     ),
     ia_ssm=dict(stages=['timm_model.layer2', 'timm_model.layer3', 'timm_model.layer4']),
+    objectives=dict(image=dict(ramp=500), instance=dict(ramp=500), pseudo=dict(start=400, ramp=200)),
     test_cfg=dict(nms_pre=1000, max_per_img=100),
 )
 
@@ -42,34 +43,29 @@ test_pipeline = [
     dict(type='PackDetInputs'),
 ]
 pack = dict(root=f'{_base_.data_root}/photo_art', download='the Photo-Art pack (see docs/benchmarks.md)')
-photo_train, art_test = (
+photo_train, art_train, art_test = (
     dict(type='CocoReader', annotations=f'annotations/{split}.json', images=split, **pack)
-    for split in ('photo_train', 'art_test')
+    for split in ('photo_train', 'art_train', 'art_test')
 )
-training = dict(type='DetectionDataset', classes=classes, pipeline=train_pipeline)
 train_dataloader = dict(
     batch_size=32,
     num_workers=0,
     dataset=dict(
-        source=dict(training, reader=photo_train),
-        target=dict(training, reader=dict(type='FolderReader', folder='art_train', **pack)),
+        classes=classes,
+        pipeline=train_pipeline,
+        source=dict(reader=photo_train),
+        target=dict(reader=dict(type='FolderReader', folder='art_train', **pack)),
     ),
 )
-test_dataloader = dict(
-    batch_size=32,
-    num_workers=0,
-    dataset=dict(training, reader=art_test, pipeline=test_pipeline, test_mode=True),
-)
+test_dataloader = dict(batch_size=32, num_workers=0, dataset=dict(classes=classes, pipeline=test_pipeline, reader=art_test))
 
-train_cfg = dict(by_epoch=True, max_epochs=epochs)
+train_cfg = dict(max_epochs=10)
 optim_wrapper = dict(
     type='FastOptimWrapper',
-    constructor='NoDecayConstructor',
-    optimizer=dict(type='AdamW', lr=1e-3, weight_decay=0.05, fused=True),
+    optimizer=dict(_delete_=True, type='AdamW', lr=1e-3, weight_decay=0.05, fused=True),
     paramwise_cfg=dict(custom_keys=dict(backbone=dict(lr_mult=0.3))),
-    clip_grad=dict(max_norm=10),
 )
 param_scheduler = [
     dict(type='LinearLR', start_factor=0.01, by_epoch=False, end=50),
-    dict(type='CosineAnnealingLR', end=epochs, convert_to_iter_based=True),
+    dict(type='CosineAnnealingLR', convert_to_iter_based=True),
 ]

@@ -11,9 +11,10 @@ from mmengine.dataset import BaseDataset
 from mmengine.logging import print_log
 from mmengine.registry import DATASETS
 
-from .images import read_header
+from .holdout import select
+from .images import naming_damaged_images, read_header
 from .readers import Reader
-from .record import DataError, Kind, Problem, Record, bad_file, raise_if_fatal
+from .record import DataError, Kind, Problem, Record, bad_file, class_map_advice, raise_if_fatal
 
 _RETRIES = 100
 
@@ -27,6 +28,7 @@ class DetectionDataset(BaseDataset):
         classes: The class names, in the order of the labels.
         class_map: New names for the files' classes. Several may share one, and None drops a class.
         drop_other_classes: Drop boxes of classes that are not listed, which are otherwise an error.
+        part: 'train' or 'val' to divide each reader's images, as ``holdout.select`` does; None for all.
         labelled: If False, annotations are not read.
         lazy_init: Unused: no file is touched until ``full_init``.
         options: ``pipeline``, ``test_mode``, ``indices`` and the rest of mmengine's ``BaseDataset``.
@@ -38,13 +40,14 @@ class DetectionDataset(BaseDataset):
         classes: Sequence[str],
         class_map: Mapping[str, str | None] | None = None,
         drop_other_classes: bool = False,
+        part: str | None = None,
         labelled: bool = True,
         lazy_init: bool = True,
         **options: Any,
     ) -> None:
         self.readers: list[Reader] = [DATASETS.build(dict(each)) for each in ([reader] if isinstance(reader, Mapping) else reader)]
         self.classes, self.class_map = list(classes), dict(class_map or {})
-        self.drop_other_classes, self.labelled = drop_other_classes, labelled
+        self.drop_other_classes, self.part, self.labelled = drop_other_classes, part, labelled
         if strays := [name for name in self.class_map.values() if name is not None and name not in self.classes]:
             raise ValueError(f'class_map gives the name {strays[0]!r}, which is not among the classes {self.classes}.')
         super().__init__(metainfo={'classes': tuple(classes)}, data_prefix={}, lazy_init=True, **options)
@@ -52,7 +55,7 @@ class DetectionDataset(BaseDataset):
     @property
     def protocol(self) -> str:
         """Which images and rules these are, in words."""
-        return ' + '.join(map(str, self.readers))
+        return ' + '.join(map(str, self.readers)) + (f' ({self.part} part)' if self.part else '')
 
     def load_data_list(self) -> list[dict]:
         entries, problems = self.index()
@@ -72,7 +75,8 @@ class DetectionDataset(BaseDataset):
             unknown: Counter[str] = Counter()
             first_seen: dict[str, str] = {}
             count = len(entries)
-            for record in reader.read(problems, self.labelled):
+            records = reader.read(problems, self.labelled)
+            for record in select(list(records), reader.root, self.part) if self.part else records:
                 if not os.path.isfile(record.path):
                     problems.append(Problem(record.path, f'is listed in {record.origin or reader}, but does not exist.'))
                     continue
@@ -110,13 +114,9 @@ class DetectionDataset(BaseDataset):
         """Unlike mmengine's datasets, this never swaps an image for another."""
         for _ in range(_RETRIES):
             info = self.get_data_info(idx)
-            try:
+            with naming_damaged_images():
                 # mmyolo's mosaics draw their other images from `dataset`.
                 item = self.pipeline(dict(info) if self.test_mode else dict(info, dataset=self))
-            except AssertionError as error:
-                if 'failed to load image' not in str(error):
-                    raise
-                raise bad_file(str(error).partition(': ')[2], 'is damaged or cut short, and cannot be decoded.') from None
             if item is not None:
                 if self.test_mode:
                     item['data_samples'].set_metainfo({'instances': info['instances']})
@@ -124,10 +124,7 @@ class DetectionDataset(BaseDataset):
         raise bad_file(info['img_path'], f'was rejected by the pipeline {_RETRIES} times. Let it keep images with no box.')
 
     def _unknown_class(self, name: str, boxes: int) -> str:
-        return (
-            f'has the class {name!r} ({boxes} boxes in this set), which is not among {self.classes}. '
-            f"Rename it with class_map={{{name!r}: '...'}}, or drop it with class_map={{{name!r}: None}}."
-        )
+        return f'has the class {name!r} ({boxes} boxes in this set), which is not among {self.classes}. {class_map_advice(name)}'
 
 
 def resolve(entry: Mapping[str, Any]) -> tuple[tuple[int, int], np.ndarray]:

@@ -20,15 +20,16 @@ class DualDomainDataset:
         target: Another, or None to train on the source alone. A ``DetectionDataset`` does not read its
             annotations. A dataset of another type has them removed, and is not filtered by them.
         oracle: Train on the target's labels too, for an upper bound.
+        shared: Defaults for both configs, such as ``classes`` and ``pipeline``. The default type is ``DetectionDataset``.
     """
 
     def __init__(
-        self, source: Mapping[str, Any], target: Mapping[str, Any] | None = None, oracle: bool = False, lazy_init: bool = True
+        self, source: Mapping[str, Any], target: Mapping[str, Any] | None = None, oracle: bool = False, **shared: Any
     ) -> None:
         self.oracle = oracle
-        self.datasets = [DATASETS.build({**source, 'lazy_init': True})]
+        self.datasets = [_build(source, shared)]
         if target is not None:
-            self.datasets.append(DATASETS.build({**target, 'lazy_init': True}))
+            self.datasets.append(_build(target, shared))
             if not oracle:
                 _forget_labels(self.datasets[1])
             elif (theirs := self.datasets[1].metainfo['classes']) != self.metainfo['classes']:
@@ -41,6 +42,11 @@ class DualDomainDataset:
     @property
     def domain_sizes(self) -> list[int]:
         return [len(dataset) for dataset in self.datasets]
+
+    @property
+    def protocol(self) -> str:
+        source, *target = (getattr(dataset, 'protocol', type(dataset).__name__) for dataset in self.datasets)
+        return f'{source} and {"labelled (oracle)" if self.oracle else "unlabelled"} {target[0]}' if target else source
 
     def full_init(self) -> None:
         for dataset in self.datasets:
@@ -56,6 +62,10 @@ class DualDomainDataset:
             item = self.datasets[domain][int(index) - domain * sources]
         item['data_samples'].set_metainfo({'domain': domain, 'labelled': self.oracle or not domain})
         return item
+
+
+def _build(config: Mapping[str, Any], shared: Mapping[str, Any]) -> Any:
+    return DATASETS.build({'type': DetectionDataset, **shared, **config, 'lazy_init': True})
 
 
 def _forget_labels(dataset: Any) -> None:

@@ -1,6 +1,8 @@
 """Finding image files, and reading their headers."""
 
+import contextlib
 import os
+import unicodedata
 import warnings
 from collections.abc import Collection, Iterator
 from pathlib import Path
@@ -13,11 +15,23 @@ from .record import bad_file
 
 IMAGE_SUFFIXES = ('.avif', '.bmp', '.gif', '.jfif', '.jp2', '.jpe', '.jpeg', '.jpg', '.pgm', '.png', '.ppm', '.tif', '.tiff', '.webp')
 MAX_IMAGE_PIXELS = 150_000_000
+UNDECODABLE = 'is damaged or cut short, and cannot be decoded.'
 
 
 def find_files(folder: str | Path, suffixes: Collection[str] = IMAGE_SUFFIXES) -> list[str]:
     """All files below ``folder`` with these suffixes in any letter case, sorted. Hidden ones are left out."""
     return sorted(_walk(os.fspath(folder), tuple(suffixes), set()))
+
+
+def subfolders(folder: str | Path) -> list[str]:
+    """The names of the visible folders in ``folder``, sorted."""
+    with os.scandir(folder) as entries:
+        return sorted(entry.name for entry in entries if entry.is_dir() and not is_hidden(entry.name))
+
+
+def fold(text: str) -> str:
+    """One spelling for names that differ only in letter case or Unicode form."""
+    return unicodedata.normalize('NFC', text).casefold()
 
 
 def is_hidden(name: str) -> bool:
@@ -76,3 +90,14 @@ def read_header(path: str) -> Header:
     if header.size[0] * header.size[1] > MAX_IMAGE_PIXELS:
         raise bad_file(path, too_large)
     return header if header.orientation in range(1, 9) else header._replace(orientation=1)
+
+
+@contextlib.contextmanager
+def naming_damaged_images() -> Iterator[None]:
+    """Turn the assertion of mmcv's ``LoadImageFromFile`` into a ``DataError``."""
+    try:
+        yield
+    except AssertionError as error:
+        if not str(error).startswith('failed to load image: '):
+            raise
+        raise bad_file(str(error).partition(': ')[2], UNDECODABLE) from None

@@ -60,6 +60,10 @@ def bad_file(file: object, cause: str) -> DataError:
     return DataError(Problem(str(file), cause))
 
 
+def class_map_advice(name: str) -> str:
+    return f"Rename it with class_map={{{name!r}: '...'}}, or drop it with class_map={{{name!r}: None}}."
+
+
 def raise_if_fatal(problems: Iterable[Problem]) -> None:
     if fatal := [problem for problem in problems if problem.fatal]:
         raise DataError(*fatal)

@@ -1,5 +1,12 @@
+from .loops import HoldOutTestLoop, HoldOutTrainLoop, HoldOutValLoop
+from .memory import KeepMemoryHook
 from .optimizers import NoDecayConstructor
+from .patch_refining import PatchRefiningHook
 from .precision import FastOptimWrapper
+from .results import ResultsHook
 from .training_guard import TrainingGuardHook
 
-__all__ = ['FastOptimWrapper', 'NoDecayConstructor', 'TrainingGuardHook']
+__all__ = [
+    'FastOptimWrapper', 'HoldOutTestLoop', 'HoldOutTrainLoop', 'HoldOutValLoop', 'KeepMemoryHook',
+    'NoDecayConstructor', 'PatchRefiningHook', 'ResultsHook', 'TrainingGuardHook',
+]  # fmt: skip

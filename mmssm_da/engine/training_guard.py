@@ -28,6 +28,8 @@ class TrainingGuardHook(Hook):
 
     def before_train(self, runner: Runner) -> None:
         loader, model = runner.train_dataloader, bare_model(runner)
+        if getattr(model, 'classes', ()) is None:
+            model.name_classes(loader.dataset.metainfo['classes'])
         _check_classes(model, loader.dataset, 'training')
         if runner.val_loop is not None:
             _check_classes(model, runner.val_dataloader.dataset, 'validation')

@@ -1,3 +1,4 @@
 from .detection_metric import DetectionMetric
+from .domain_accuracy import DomainAccuracy
 
-__all__ = ['DetectionMetric']
+__all__ = ['DetectionMetric', 'DomainAccuracy']

@@ -1,8 +1,9 @@
 """Finding published checkpoints by name, and refusing weights that do not fit."""
 
+import contextlib
 import pickle
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
 from mmengine.runner import CheckpointLoader
@@ -41,6 +42,15 @@ def read_weights(location: str) -> dict[str, Tensor]:
         raise ValueError(f'{location} is damaged, or holds more than weights and plain data: {error}') from error
     weights = checkpoint.get('state_dict', checkpoint.get('model', checkpoint))
     return {key.removeprefix('module.'): value for key, value in weights.items()}
+
+
+@contextlib.contextmanager
+def naming(location: object) -> Iterator[None]:
+    """Put the checkpoint's location in front of any complaint about it."""
+    try:
+        yield
+    except ValueError as error:
+        raise ValueError(f'{location}: {error}') from None
 
 
 def expect_same_weights(

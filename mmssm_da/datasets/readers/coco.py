@@ -1,46 +1,53 @@
 """COCO JSON."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from mmengine.registry import DATASETS
 
-from ..record import Box, Kind, Record, bad_file
+from ..record import Box, Kind, Problem, Record, bad_file
 from .base import Reader, read_json
 from .matching import ImageIndex
 
 
 @DATASETS.register_module()
 class CocoReader(Reader):
-    """The images of ``root / annotations``, which are looked for below ``root / images``."""
+    """The images of one or more files in ``root``, found below ``root / images`` or else beside each file."""
 
-    def __init__(self, root: str, annotations: str, images: str = '', download: str = '') -> None:
+    def __init__(self, root: str, annotations: str | Sequence[str], images: str = '', download: str = '') -> None:
         super().__init__(root, download)
-        self.annotations, self.image_folder = annotations, images
+        self.annotations = [annotations] if isinstance(annotations, str) else list(annotations)
+        self.image_folder = images
 
     def __str__(self) -> str:
-        return str(self.root / self.annotations)
+        return str(self.root / ', '.join(self.annotations))
 
     def records(self) -> Iterator[Record]:
-        file, index = str(self.locate(self.annotations)), ImageIndex(self.locate(self.image_folder))
-        with self.reading(file):
-            content = read_json(file)
-            names = {key: str(entry['name']).strip() for key, entry in _by_id(file, content, 'categories').items()}
-            images = _by_id(file, content, 'images')
-            self.class_names = list(names.values())
-            boxes: dict[str, list[Box]] = {key: [] for key in images}
-            for number, entry in enumerate(content.pop('annotations', None) or ()):
-                try:
-                    x, y, width, height = map(float, entry['bbox'])
-                    kind = Kind.CROWD if int(entry.get('iscrowd') or 0) else Kind.ORDINARY
-                    boxes[_key(entry['image_id'])].append(Box(names[_key(entry['category_id'])], x, y, x + width, y + height, kind))
-                except (KeyError, TypeError, ValueError):
-                    self.problems += bad_file(file, f'annotation {number + 1} {_fault(entry, names, images)}.').problems
-            for key, image in images.items():
-                with self.reading(file):
-                    size = round(float(image.get('width') or 0)), round(float(image.get('height') or 0))
-                    yield Record(index.find(image['file_name'], file), boxes.pop(key), file, size if all(size) else None)
+        files, index = [str(self.locate(name)) for name in self.annotations], ImageIndex(self.locate(self.image_folder))
+        self.class_names: list[str] = []
+        for file in files:
+            with self.reading(file):
+                yield from self._read(file, index)
+
+    def _read(self, file: str, index: ImageIndex) -> Iterator[Record]:
+        content = read_json(file)
+        names = {key: str(entry['name']).strip() for key, entry in _by_id(file, content, 'categories').items()}
+        images = _by_id(file, content, 'images')
+        self.class_names += names.values()
+        boxes: dict[str, list[Box]] = {key: [] for key in images}
+        for number, entry in enumerate(content.pop('annotations', None) or (), 1):
+            try:
+                x, y, width, height = map(float, entry['bbox'])
+                kind = Kind.CROWD if int(entry.get('iscrowd') or 0) else Kind.ORDINARY
+                boxes[_key(entry['image_id'])].append(Box(names[_key(entry['category_id'])], x, y, x + width, y + height, kind))
+            except (KeyError, TypeError, ValueError):
+                self.problems.append(Problem(file, f'annotation {number} {_fault(entry, names, images)}.'))
+        for key, image in images.items():
+            with self.reading(file):
+                size = round(float(image.get('width') or 0)), round(float(image.get('height') or 0))
+                path = index.find(image['file_name'], file, beside=not self.image_folder)
+                yield Record(path, boxes.pop(key), file, size if all(size) else None)
 
 
 def _key(identifier: Any) -> str:

@@ -13,7 +13,7 @@ from mmengine.registry import MODELS
 from torch import Tensor, nn
 
 from ..layers import TextEmbeddings
-from ..loading import read_weights
+from ..loading import naming, read_weights
 from ..record import RECORD_KEY, decode_record, encode_record, expect_same_record
 from ..sharing import share_state
 from .heads import Labels, Losses, heads_class
@@ -36,6 +36,7 @@ class DomainAdaptiveDetector(BaseDetector):
             goes, by default (0, 1, 2).
         objectives: Configs by name, such as ``ImageAlignment``. None turns one off.
         pretrained: The name, path or URL of a checkpoint to start training from. It may have other classes.
+            True takes YOLO-World's published weights for its size.
         stock: The rest of the stock detector's config: ``backbone``, ``neck``, the heads and so on.
     """
 
@@ -46,16 +47,19 @@ class DomainAdaptiveDetector(BaseDetector):
         ia_ssm: Mapping[str, Any] | None = None,
         oa_ssm: Mapping[str, Any] | None = None,
         objectives: Mapping[str, Mapping[str, Any] | None] | None = None,
-        pretrained: str | None = None,
+        pretrained: str | bool | None = None,
         **stock: Any,
     ) -> None:
         super().__init__()
         if isinstance(classes, str) or not classes or len(set(classes)) != len(classes):
             raise ValueError(f"classes must be a list of distinct names, such as ['car'], not {classes!r}.")
-        self.classes, self.pretrained = [str(name) for name in classes], pretrained
+        self.classes = [str(name) for name in classes]
         vars(self)['stock'] = self._build({'type': detector, **stock})  # Not a child, which would rename its keys.
         share_state(self, self.stock)
         self._check_class_count()
+        if pretrained is True and not getattr(self.stock, 'published', None):
+            raise ValueError(f'This {detector} has no published weights. Set pretrained to a checkpoint, or to None.')
+        self.pretrained = self.stock.published if pretrained is True else pretrained
 
         ia_ssm, oa_ssm = dict(ia_ssm or {}), dict(oa_ssm or {})
         if ia_ssm and 'stages' not in ia_ssm:
@@ -85,11 +89,9 @@ class DomainAdaptiveDetector(BaseDetector):
             block.init_weights()
         if self.pretrained:
             weights = read_weights(self.pretrained)
-            try:
+            with naming(self.pretrained):
                 weights = self._fit(weights, new_classes=len(self.classes))
-            except ValueError as error:
-                raise ValueError(f'{self.pretrained}: {error}') from None
-            self.load_state_dict(weights | {k: v for k, v in self.state_dict().items() if k not in weights})
+            self.load_state_dict(self.state_dict() | weights)
         for text in self._texts():
             text()  # Any download happens now, and every checkpoint holds the embeddings.
         self._is_init = True

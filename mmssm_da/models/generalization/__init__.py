@@ -1,0 +1,4 @@
+from .classifier import CheckedImageClassifier
+from .refiner import PatchRefiner
+
+__all__ = ['CheckedImageClassifier', 'PatchRefiner']

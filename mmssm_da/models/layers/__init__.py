@@ -1,9 +1,11 @@
 from .context_blocks import GCBlock, MambaBlock, ViTBlock
 from .dual_pipeline import IASSM, OASSM
+from .four_way import HSS, FourWayMixer
 from .gradient_reversal import reverse_gradient
 from .mamba import ImageMamba, Mamba
 from .text import TextEmbeddings
 
 __all__ = [
-    'IASSM', 'OASSM', 'GCBlock', 'ImageMamba', 'Mamba', 'MambaBlock', 'TextEmbeddings', 'ViTBlock', 'reverse_gradient',
+    'HSS', 'IASSM', 'OASSM', 'FourWayMixer', 'GCBlock', 'ImageMamba', 'Mamba', 'MambaBlock', 'TextEmbeddings',
+    'ViTBlock', 'reverse_gradient',
 ]  # fmt: skip

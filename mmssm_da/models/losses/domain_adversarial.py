@@ -44,9 +44,9 @@ class DomainAdversarialLoss(nn.Module):
             (places,) = mask.flatten().nonzero(as_tuple=True)
             pixels = level.permute(0, 2, 3, 1).flatten(0, 2).index_select(0, places)
             image = places // mask[0].numel()
-            error = discriminator(reverse_gradient(pixels, reversal))[:, 0].float().sigmoid() - domains[1, image]
+            error = discriminator(reverse_gradient(pixels, reversal))[:, 0].float() - domains[1, image]
             loss = loss + (error.square() * (image_weights / mask.sum((1, 2)).clamp(min=1))[image]).sum()
-            right = right + (domains[:, image] * (error.abs() < 0.5)).sum(1)
+            right = right + (domains[:, image] * (error * (1 - 2 * domains[1, image]) < 0.5)).sum(1)
             seen = seen + domains[:, image].sum(1)
         # A domain with no pixels counts as chance.
         accuracy = torch.where(seen > 0, right / seen.clamp(min=1), 0.5).mean()
@@ -54,12 +54,20 @@ class DomainAdversarialLoss(nn.Module):
 
 
 def _discriminator(channels: int) -> nn.Module:
-    """Three 1x1 convolutions, as linear layers on the masked pixels alone."""
-    hidden = max(channels // 2, 1)
+    """Three 1x1 convolutions, as linear layers on the masked pixels alone.
+
+    A final sigmoid would saturate under the squared error, and a discriminator that is confidently wrong would
+    stop learning. The norm bounds the output instead, so that features cannot win by growing.
+    """
+    hidden = max(channels // 2, 2)
+    guess = nn.Linear(hidden, 1)
+    nn.init.normal_(guess.weight, std=0.01)
+    nn.init.constant_(guess.bias, 0.5)
     return nn.Sequential(
         nn.Linear(channels, channels),
         nn.LeakyReLU(0.1, inplace=True),
         nn.Linear(channels, hidden),
+        nn.LayerNorm(hidden),
         nn.LeakyReLU(0.1, inplace=True),
-        nn.Linear(hidden, 1),
+        guess,
     )

@@ -42,6 +42,7 @@ class YOLOWorld(SingleStageDetector):
         settings.merge_from_dict({name: {**part, '_delete_': 'type' in part} for name, part in parts.items() if part})
         super().__init__(**ConfigDict(settings.to_dict()), init_cfg=init_cfg)
         self.size = size
+        self.published = f'yolo_world_v2_{size}' if isinstance(size, str) else None
 
     def _load_from_state_dict(self, state_dict: dict[str, Tensor], prefix: str, *args: Any) -> None:
         self.adopt_weights(state_dict, prefix)

@@ -1,0 +1,4 @@
+# Table 5
+_base_ = '../c2f.py'
+
+model = dict(ia_ssm=dict(type='MambaBlock'), oa_ssm=None)

@@ -1,0 +1,4 @@
+# Table 7
+_base_ = '../c2f.py'
+
+model = dict(ia_ssm=dict(conv=False, prompt=False), oa_ssm=None)

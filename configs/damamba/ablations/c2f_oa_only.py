@@ -1,0 +1,4 @@
+# Table 4
+_base_ = '../c2f.py'
+
+model = dict(ia_ssm=None)

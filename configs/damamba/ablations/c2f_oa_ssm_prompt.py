@@ -1,0 +1,4 @@
+# Table 8
+_base_ = '../c2f.py'
+
+model = dict(oa_ssm=dict(conv=False), ia_ssm=None)

@@ -1,0 +1,4 @@
+# Table 12
+_base_ = '../c2f.py'
+
+model = dict(ia_ssm=None, oa_ssm=None, objectives=dict(pseudo=None))

@@ -1,0 +1,4 @@
+# Table 6
+_base_ = '../c2f.py'
+
+model = dict(ia_ssm=dict(type='ViTBlock'), oa_ssm=dict(type='ViTBlock'))

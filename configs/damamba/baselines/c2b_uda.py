@@ -1,0 +1,3 @@
+_base_ = '../c2b.py'
+
+model = dict(ia_ssm=None, oa_ssm=None)

@@ -1,0 +1,3 @@
+_base_ = '../day2night.py'
+
+model = dict(ia_ssm=None, oa_ssm=None)

@@ -1,0 +1,4 @@
+_base_ = '../voc2clipart.py'
+
+model = dict(ia_ssm=None, oa_ssm=None, objectives=None)
+train_dataloader = dict(batch_size=_base_.train_dataloader.batch_size // 2, dataset=dict(target=None))

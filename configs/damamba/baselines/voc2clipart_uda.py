@@ -1,0 +1,3 @@
+_base_ = '../voc2clipart.py'
+
+model = dict(ia_ssm=None, oa_ssm=None)

@@ -1,0 +1,4 @@
+_base_ = '../voc2comic.py'
+
+model = dict(ia_ssm=None, oa_ssm=None, objectives=None)
+train_dataloader = dict(dataset=dict(oracle=True))

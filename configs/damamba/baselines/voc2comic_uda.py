@@ -1,0 +1,3 @@
+_base_ = '../voc2comic.py'
+
+model = dict(ia_ssm=None, oa_ssm=None)

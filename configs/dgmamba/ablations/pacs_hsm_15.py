@@ -1,0 +1,4 @@
+# Table 8
+_base_ = './pacs_hss_only.py'
+
+model = dict(backbone=dict(hss=dict(alpha=0.15, hard=True)))

@@ -1,0 +1,4 @@
+# Table 7
+_base_ = '../pacs.py'
+
+model = dict(backbone=dict(hss=None))

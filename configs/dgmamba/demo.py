@@ -1,0 +1,13 @@
+# Handwritten digits in three styles, tested in a fourth, with nothing to download.
+_base_ = './pacs_narrow.py'
+
+side = 32
+_base_.val_dataloader.dataset.pipeline[1].scale = _base_.test_dataloader.dataset.pipeline[1].scale = (side, side)
+_base_.train_dataloader.dataset.pipeline[1].scale = side
+del _base_.train_dataloader.dataset.pipeline[2]  # A digit must not be flipped.
+
+target_domain = 'fog'
+data = dict(_delete_=True, type='DigitDomains')
+model = dict(head=dict(num_classes=10))
+custom_hooks = [dict(_base_.refining, cam_layer='backbone.layers.1.blocks', start=200)]
+train_cfg = dict(max_epochs=4)

@@ -1,0 +1,21 @@
+# A narrow DGMamba from scratch on PACS at 64 pixels, sized for two CPU cores.
+_base_ = './pacs.py'
+
+side = 64
+_base_.train_dataloader.dataset.pipeline[1].scale = side
+_base_.val_dataloader.dataset.pipeline[1].scale = _base_.test_dataloader.dataset.pipeline[1].scale = (side, side)
+
+target_domain = 'photo'
+model = dict(
+    backbone=dict(arch=dict(width=32, depths=(1, 1, 2, 1), ssm_ratio=1, drop_path_rate=0.05), pretrained=None),
+    head=dict(in_channels=256),
+)
+train_dataloader = dict(num_workers=0)
+val_dataloader = dict(num_workers=0)
+test_dataloader = dict(num_workers=0)
+train_cfg = dict(max_epochs=10)
+optim_wrapper = dict(optimizer=dict(lr=2e-3))
+param_scheduler = [
+    dict(type='LinearLR', start_factor=0.01, by_epoch=False, end=100),
+    dict(type='CosineAnnealingLR', convert_to_iter_based=True),
+]

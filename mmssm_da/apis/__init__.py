@@ -1,0 +1,1 @@
+"""What the command line does, callable from Python. Each module has one function of its own name."""

@@ -1,0 +1,140 @@
+"""``mmssm-da new-config``: a config for a user's own folders."""
+
+import os
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from mmengine.registry import DATASETS
+
+from mmssm_da.datasets import DetectionDataset, DomainFolders
+from mmssm_da.datasets.cache import write_atomically
+from mmssm_da.datasets.discovery import find_reader
+from mmssm_da.datasets.images import find_files, subfolders
+from mmssm_da.datasets.record import Problem, bad_file, raise_if_fatal
+
+_DETECTION = """\
+# DA-Mamba on your images. Check them with `mmssm-da check-data`, then train with `mim train mmdet`.
+_base_ = 'mmssm_da::_base_/damamba_street.py'
+
+classes = {classes}
+class_map = {{}}  # Renames or merges, as in {{'van': 'car'}}. None drops a class.
+size = ({size}, {size})
+source = {source}
+target = {target}
+val = {val}  # {val_note}
+
+names = dict(classes=classes, class_map=class_map)
+model = dict(classes=classes, size='l')
+_base_.train_dataloader.dataset.pipeline[2].scale = _base_.train_dataloader.dataset.pipeline[3].crop_size = size
+_base_.test_dataloader.dataset.pipeline[1].scale = size
+train_dataloader = dict(dataset=dict(names, source=dict(reader=source, part={part}), target=dict(reader=target)))
+test_dataloader = dict(_base_.test_dataloader, dataset=dict(_base_.test_dataloader.dataset, **names, **val))
+val_dataloader, val_evaluator, val_cfg = test_dataloader, _base_.test_evaluator, dict()
+default_hooks = dict(checkpoint=dict(save_best='coco_AP50', rule='greater'), results=dict(oracle={oracle}))
+"""
+
+_CLASSIFICATION = """\
+# DGMamba on your images. Check them with `mmssm-da check-data`, then train with `mim train mmpretrain`.
+_base_ = 'mmssm_da::_base_/dgmamba.py'
+
+classes = {classes}
+class_map = {{}}  # Renames or merges, as in {{'puppy': 'dog'}}. None drops a class.
+size = {size}
+target_domain = {target}  # Never trained on, and scored by `mim test`. With None, every domain is a source.
+data = dict(root={root}, classes=classes, class_map=class_map)
+
+model = dict(head=dict(num_classes=len(classes)))
+train_dataloader = dict(batch_size=16 * {sources})  # 16 for each source
+_base_.train_dataloader.dataset.pipeline[1].scale = size
+_base_.val_dataloader.dataset.pipeline[1].scale = _base_.test_dataloader.dataset.pipeline[1].scale = (size, size)
+"""
+
+
+def new_config(
+    source: Sequence[Path],
+    output: Path,
+    target: Sequence[Path] = (),
+    val: Sequence[Path] = (),
+    annotation_format: str | None = None,
+    size: int | None = None,
+    force: bool = False,
+) -> str:
+    """Write a DA-Mamba config for annotated folders, or a DGMamba config for a tree, and return a summary."""
+    output, source, target, val = Path(output), *([Path(each) for each in paths] for paths in (source, target, val))
+    if output.suffix != '.py':
+        raise bad_file(output, 'must end in .py.')
+    if output.exists() and not force:
+        raise bad_file(output, 'exists. Choose another name, or add --force to replace it.')
+    if size is not None and size < 32:
+        raise ValueError(f'--size must be at least 32 pixels, not {size}.')
+    if len(source) == 1 and not (val or annotation_format) and find_reader(source[0]) is None and _is_tree(source[0]):
+        task, (text, summary) = 'mmpretrain', _classification(source[0], target, size or 224)
+    else:
+        task, (text, summary) = 'mmdet', _detection(source, target, val, annotation_format, size or 640)
+    write_atomically(output, text.encode())
+    return f'{summary}\nWrote {output}. Next: `mmssm-da check-data` on it, then `mim train {task}`.'
+
+
+def _detection(
+    source: Sequence[Path], target: Sequence[Path], val: Sequence[Path], annotation_format: str | None, size: int
+) -> tuple[str, str]:
+    sources, vals = ([_labelled(folder, annotation_format) for folder in folders] for folders in (source, val))
+    if not target:
+        raise ValueError('Give the folder of images to adapt to with --target.')
+    targets = [{'type': 'FolderReader', 'root': os.path.abspath(folder.expanduser())} for folder in target]
+    problems: list[Problem] = []
+    records = [record for reader in sources for record in DATASETS.build(reader).read(problems)]
+    raise_if_fatal(problems)
+    counts = Counter(box.name for record in records for box in record.boxes)
+    if not (classes := sorted(counts)):
+        raise bad_file(source[0], 'has no boxes.')
+    unlabelled = len(DetectionDataset(targets, classes, labelled=False))
+    text = _DETECTION.format(
+        classes=_literal(classes),
+        size=size,
+        source=_literal(sources),
+        target=_literal(targets),
+        val=f'dict(reader={_literal(vals)})' if vals else "dict(reader=source, part='val')",
+        val_note='Chooses the checkpoint, by target labels.' if vals else 'Held out of training; chooses the checkpoint.',
+        part=None if vals else "'train'",
+        oracle=bool(vals),
+    )
+    formats = ', '.join(reader['type'].removesuffix('Reader').upper() for reader in sources)
+    summary = f'Source: {len(records)} images and {counts.total()} boxes of {len(classes)} classes, read as {formats}.'
+    return text, f'{summary} Target: {unlabelled} images.'
+
+
+def _classification(root: Path, target: Sequence[Path], size: int) -> tuple[str, str]:
+    if len(target) > 1:
+        raise ValueError('A tree of domains takes one --target: the name of the domain to hold out.')
+    root = Path(os.path.abspath(root.expanduser()))
+    data = DomainFolders(str(root), 'train', target[0].name if target else None)
+    data.full_init()
+    classes = list(data.metainfo['classes'])
+    fields = {'classes': classes, 'target': data.target, 'root': str(root), 'size': size, 'sources': len(data.domains)}
+    text = _CLASSIFICATION.format(**{name: _literal(value) for name, value in fields.items()})
+    return text, f'Source domains: {", ".join(data.domains)}, with {len(data)} training images of {len(classes)} classes.'
+
+
+def _labelled(folder: Path, annotation_format: str | None) -> dict[str, Any]:
+    if reader := find_reader(folder, annotation_format):
+        return reader
+    kinds = annotation_format.upper() if annotation_format else 'COCO JSON, Pascal VOC XML or YOLO text'
+    raise bad_file(folder, f'has no boxes in {kinds}.')
+
+
+def _is_tree(root: Path) -> bool:
+    return any(find_files(root / domain / name) for domain in subfolders(root) for name in subfolders(root / domain))
+
+
+def _literal(value: Any) -> str:
+    """Python source for plain data."""
+    if isinstance(value, dict):
+        return f'dict({", ".join(f"{key}={_literal(item)}" for key, item in value.items())})'
+    if isinstance(value, list):
+        items = [_literal(item) for item in value]
+        return f'[{", ".join(items)}]' if sum(map(len, items)) < 90 or len(items) == 1 else '[\n' + ''.join(f'    {item},\n' for item in items) + ']'
+    # mmengine treats {{ ... }} in a config's text as a substitution, even inside a string.
+    return repr(value).replace('{', r'\x7b')

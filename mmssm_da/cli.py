@@ -1,0 +1,49 @@
+"""The ``mmssm-da`` command. It only parses arguments; the work is in ``apis``, which is imported when needed."""
+
+import argparse
+import importlib
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+from . import __version__
+
+
+def make_parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser('mmssm-da', description='Tools around `mim train` and `mim test`.')
+    parser.add_argument('--version', action='version', version=__version__)
+    commands = parser.add_subparsers(dest='command', required=True)
+
+    def command(name: str, purpose: str) -> argparse.ArgumentParser:
+        return commands.add_parser(name, help=purpose, description=purpose)
+
+    demo = command('demo', 'Train on clear digits with and without adaptation, and test both in fog.')
+    demo.add_argument('--work-dir', type=Path, default=Path('work_dirs/demo'), help='default: %(default)s')
+
+    new = command('new-config', 'Write a config for your own images.')
+    folders = {'nargs': '+', 'action': 'extend', 'type': Path, 'metavar': 'DIR'}
+    new.add_argument('--source', required=True, help='labelled images: COCO, VOC or YOLO, or a <domain>/<class>/ tree', **folders)  # type: ignore[arg-type]
+    new.add_argument('--target', default=[], help='unlabelled images to adapt to; for a tree, the domain to hold out', **folders)  # type: ignore[arg-type]
+    new.add_argument('--val', default=[], help='labelled target images to validate and test on', **folders)  # type: ignore[arg-type]
+    new.add_argument('--format', dest='annotation_format', choices=['coco', 'voc', 'yolo'], help='if a folder has several')
+    new.add_argument('--size', type=int, help='image side in pixels; default: 640 for detection, 224 for classification')
+    new.add_argument('--force', action='store_true', help='replace the output if it exists')
+    new.add_argument('-o', '--output', required=True, type=Path, metavar='CONFIG.py')
+
+    check = command('check-data', "Count a config's images and boxes, draw some, and list every problem.")
+    check.add_argument('config', type=Path)
+    check.add_argument('-o', '--sheet', type=Path, help='the contact sheet; default: work_dirs/CONFIG/data.jpg')
+    return parser
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    arguments = vars(make_parser().parse_args(argv))
+    name = arguments.pop('command').replace('-', '_')
+    run = getattr(importlib.import_module(f'.apis.{name}', __package__), name)
+    try:
+        result = run(**arguments)
+    except (ValueError, OSError) as error:
+        print(f'mmssm-da: {error}', file=sys.stderr)
+        return 1
+    print(result)
+    return int(getattr(result, 'failed', False))
