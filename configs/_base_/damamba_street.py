@@ -6,11 +6,11 @@ train_dataloader = dict(
     dataset=dict(
         pipeline=[
             dict(type='LoadImageFromFile'),
-            dict(type='LoadAnnotations'),
-            dict(type='RandomResize', scale=size, ratio_range=(0.75, 1.25), keep_ratio=True),
-            dict(type='RandomCrop', crop_size=size, allow_negative_crop=True),
-            dict(type='RandomFlip', prob=0.5),
-            dict(type='PackDetInputs'),
+            dict(type='mmdet.LoadAnnotations'),
+            dict(type='RandomResize', scale=size, ratio_range=(0.75, 1.25), resize_type='mmdet.Resize', keep_ratio=True),
+            dict(type='mmdet.RandomCrop', crop_size=size, allow_negative_crop=True),
+            dict(type='mmdet.RandomFlip', prob=0.5),
+            dict(type='mmdet.PackDetInputs'),
         ]
     )
 )
@@ -18,8 +18,8 @@ test_dataloader = dict(
     dataset=dict(
         pipeline=[
             dict(type='LoadImageFromFile'),
-            dict(type='Resize', scale=size, keep_ratio=True),
-            dict(type='PackDetInputs'),
+            dict(type='mmdet.Resize', scale=size, keep_ratio=True),
+            dict(type='mmdet.PackDetInputs'),
         ]
     )
 )

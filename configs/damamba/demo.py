@@ -8,6 +8,12 @@ model = dict(
     size=(0.125, 0.33, 1024),
     pretrained=None,
     centre_text=True,
+    # From scratch, features cannot stand the full reversed gradient, and early pseudo labels are mostly wrong.
+    objectives=dict(
+        image=dict(reversal=0.03, ramp=750),
+        instance=dict(reversal=0.03, ramp=750),
+        pseudo=dict(start=250, uncertain=0.02),
+    ),
     test_cfg=dict(nms_pre=300, max_per_img=30),
 )
 

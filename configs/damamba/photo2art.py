@@ -25,7 +25,7 @@ model = dict(
         pretrained=True,
     ),
     ia_ssm=dict(stages=['timm_model.layer2', 'timm_model.layer3', 'timm_model.layer4']),
-    objectives=dict(image=dict(ramp=500), instance=dict(ramp=500), pseudo=dict(start=400, ramp=200)),
+    objectives=dict(image=dict(reversal=0.1, ramp=500), instance=dict(reversal=0.1, ramp=500), pseudo=dict(start=400, ramp=200, uncertain=0.02)),
     test_cfg=dict(nms_pre=1000, max_per_img=100),
 )
 

@@ -9,8 +9,9 @@ import warnings
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-CONFIGS = Path(__file__).parents[1] / '.mim' / 'configs' / 'damamba'
-_ARMS = {'source only': CONFIGS / 'baselines' / 'demo_source_only.py', 'DA-Mamba': CONFIGS / 'demo.py'}
+from mmssm_da.mixing import CONFIGS
+
+_ARMS = {'source only': CONFIGS / 'damamba/baselines/demo_source_only.py', 'DA-Mamba': CONFIGS / 'damamba/demo.py'}
 
 
 def demo(work_dir: Path = Path('work_dirs/demo')) -> str:

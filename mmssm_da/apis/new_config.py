@@ -91,6 +91,8 @@ def _detection(
     if not (classes := sorted(counts)):
         raise bad_file(source[0], 'has no boxes.')
     unlabelled = len(DetectionDataset(targets, classes, labelled=False))
+    if vals:
+        DetectionDataset(vals, classes, test_mode=True).full_init()  # Raises if it has other classes.
     text = _DETECTION.format(
         classes=_literal(classes),
         size=size,

@@ -44,7 +44,7 @@ def draw(side: int, placed: list[Placed], rng: np.random.RandomState) -> np.ndar
 
 def add_fog(scene: np.ndarray, rng: np.random.RandomState) -> np.ndarray:
     """Patchy fog by the atmospheric scattering model, with blur and sensor noise."""
-    transmission = np.exp(-rng.uniform(0.5, 0.9) * (0.7 + 0.6 * _smooth_noise(rng, len(scene), 4, 1)))
+    transmission = np.exp(-rng.uniform(0.05, 1.1) * (0.7 + 0.6 * _smooth_noise(rng, len(scene), 4, 1)))
     airlight = rng.uniform(0.7, 0.9) + 0.08 * (_smooth_noise(rng, len(scene), 6, 1) - 0.5)
     foggy = cv2.GaussianBlur(scene, (0, 0), 0.7) * transmission + airlight * (1 - transmission)
     return foggy + rng.normal(0, 0.01, foggy.shape)

@@ -48,6 +48,16 @@ class DualDomainDataset:
         source, *target = (getattr(dataset, 'protocol', type(dataset).__name__) for dataset in self.datasets)
         return f'{source} and {"labelled (oracle)" if self.oracle else "unlabelled"} {target[0]}' if target else source
 
+    @property
+    def pipeline(self) -> Any:
+        """Setting it, as mmdet's ``PipelineSwitchHook`` does, reaches both domains."""
+        return self.datasets[0].pipeline
+
+    @pipeline.setter
+    def pipeline(self, pipeline: Any) -> None:
+        for dataset in self.datasets:
+            dataset.pipeline = pipeline
+
     def full_init(self) -> None:
         for dataset in self.datasets:
             dataset.full_init()

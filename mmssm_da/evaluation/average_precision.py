@@ -51,7 +51,7 @@ def average_precisions(images: Sequence[Matches], classes: int) -> np.ndarray:
             *coco, (recall, precision) = (_curve(column, objects) for column in by_class[label].T)
             sampled = [_sample(*curve, np.linspace(0, 1, 101)) for curve in coco]
             area = (np.diff(recall, prepend=0) * precision).sum()
-            table[label] = sampled[0], _sample(recall, precision, np.arange(11) / 10), area, np.mean(sampled)
+            table[label] = sampled[0], _sample(recall, precision, np.linspace(0, 1, 11)), area, np.mean(sampled)
     return table
 
 

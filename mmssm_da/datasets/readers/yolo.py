@@ -15,7 +15,7 @@ from .base import MAX_LABEL_BYTES, read_bytes, read_lines
 from .matching import ImageIndex
 from .per_image import PerImageReader
 
-_LABEL_ROW = re.compile(rb'(\xef\xbb\xbf)?\s*\d+(\s+[-+.\de]+){4}')
+_LABEL_ROW = re.compile(rb'(\xef\xbb\xbf)?\s*\d[\d.]*(\s+[-+.,\deE]+){4}')
 _LEVELS_ABOVE_ROOT = 2  # `data.yaml` is that far above `images/train`.
 
 

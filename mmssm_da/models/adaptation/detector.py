@@ -37,6 +37,7 @@ class DomainAdaptiveDetector(BaseDetector):
         objectives: Configs by name, such as ``ImageAlignment``. None turns one off.
         pretrained: The name, path or URL of a checkpoint to start training from. It may have other classes.
             True takes YOLO-World's published weights for its size.
+        channels_last: Keep maps in the scan's memory layout, which is also the fastest for convolutions.
         stock: The rest of the stock detector's config: ``backbone``, ``neck``, the heads and so on.
     """
 
@@ -48,6 +49,7 @@ class DomainAdaptiveDetector(BaseDetector):
         oa_ssm: Mapping[str, Any] | None = None,
         objectives: Mapping[str, Mapping[str, Any] | None] | None = None,
         pretrained: str | bool | None = None,
+        channels_last: bool = True,
         **stock: Any,
     ) -> None:
         super().__init__()
@@ -81,7 +83,8 @@ class DomainAdaptiveDetector(BaseDetector):
             {name: MODELS.build({**config, 'layout': layout}) for name, config in (objectives or {}).items() if config}
         )
         self.heads_class = heads_class(self.stock)
-        self.to(memory_format=torch.channels_last)  # The scan's layout, and the fastest for convolutions.
+        self.memory_format = torch.channels_last if channels_last else torch.contiguous_format
+        self.to(memory_format=self.memory_format)
 
     def init_weights(self) -> None:
         self.stock.init_weights()
@@ -166,7 +169,7 @@ class DomainAdaptiveDetector(BaseDetector):
 
     def _extract(self, images: Tensor) -> tuple[Sequence[Tensor], tuple[Tensor, ...]]:
         """The backbone's outputs, and the heads' inputs."""
-        image_features = self.backbone(images.contiguous(memory_format=torch.channels_last))
+        image_features = self.backbone(images.contiguous(memory_format=self.memory_format))
         pyramid = self.neck(image_features) if self.with_neck else image_features
         return image_features, tuple(self.oa_ssm[str(i)](x) if str(i) in self.oa_ssm else x for i, x in enumerate(pyramid))
 

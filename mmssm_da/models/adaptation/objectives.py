@@ -4,7 +4,7 @@ mmengine adds every key that contains 'loss' to the objective, and only logs the
 """
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from mmengine.logging import MessageHub
@@ -53,13 +53,16 @@ class Objective(nn.Module):
 
 
 class _Alignment(Objective):
-    """``start`` and ``ramp`` act on the reversed gradient only; the discriminators learn from the first step."""
+    """``reversal`` scales the gradient that reaches the features, and the schedule acts on that alone.
 
-    def __init__(self, channels: Sequence[int], levels: Sequence[int], weight: float, **schedule: int) -> None:
+    The discriminators learn at full ``weight`` from the first step.
+    """
+
+    def __init__(self, channels: Sequence[int], levels: Sequence[int], weight: float, reversal: float = 1.0, **schedule: int) -> None:
         super().__init__(**schedule)
         if not all(-len(channels) <= level < len(channels) for level in levels):
             raise ValueError(f'{type(self).__name__} has levels={tuple(levels)}, but there are {len(channels)} maps.')
-        self.levels = levels
+        self.levels, self.reversal = levels, reversal
         self.adversary = DomainAdversarialLoss([channels[level] for level in levels], weight)
 
 
@@ -67,13 +70,13 @@ class _Alignment(Objective):
 class ImageAlignment(_Alignment):
     """DA-Mamba, Eq. 14, on the backbone's outputs at ``levels``: by default the last three, C3 to C5."""
 
-    def __init__(self, layout: Layout, weight: float = 1.0, levels: Sequence[int] = (-3, -2, -1), **schedule: int) -> None:
-        super().__init__(layout.image_channels, levels, weight, **schedule)
+    def __init__(self, layout: Layout, weight: float = 1.0, levels: Sequence[int] = (-3, -2, -1), **options: Any) -> None:
+        super().__init__(layout.image_channels, levels, weight, **options)
 
     def forward(self, step: Step) -> Losses:
         features = [step.image_features[level] for level in self.levels]
         masks = [step.real_cells(level) for level in features]
-        loss, accuracy = self.adversary(features, step.is_target, masks, self.strength)
+        loss, accuracy = self.adversary(features, step.is_target, masks, self.reversal * self.strength)
         return {'loss_image_adv': loss, 'image_domain_acc': accuracy}
 
 
@@ -82,16 +85,16 @@ class InstanceAlignment(_Alignment):
     """DA-Mamba, Eq. 15, on the heads' inputs at ``levels``, where a class's probability exceeds ``threshold``."""
 
     def __init__(
-        self, layout: Layout, weight: float = 0.5, levels: Sequence[int] = (0, 1, 2), threshold: float = 0.5, **schedule: int
+        self, layout: Layout, weight: float = 0.5, levels: Sequence[int] = (0, 1, 2), threshold: float = 0.5, **options: Any
     ) -> None:
-        super().__init__(layout.instance_channels, levels, weight, **schedule)
+        super().__init__(layout.instance_channels, levels, weight, **options)
         self.threshold = threshold
 
     def forward(self, step: Step) -> Losses:
         features, foreground = [step.heads.features[level] for level in self.levels], step.heads.foreground(self.threshold)
         real = [step.real_cells(level) for level in features]
         masks = [cells & foreground[level] for cells, level in zip(real, self.levels, strict=True)]
-        loss, accuracy = self.adversary(features, step.is_target, masks, self.strength)
+        loss, accuracy = self.adversary(features, step.is_target, masks, self.reversal * self.strength)
         masked, total = (torch.cat([cells.flatten(1) for cells in each], 1).sum(1) for each in (masks, real))
         coverage = {
             f'{name}_mask_coverage': (masked * images).sum() / (total * images).sum().clamp(min=1)

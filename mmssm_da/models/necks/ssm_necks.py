@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from typing import Any
+from unittest.mock import patch
 
 from mmengine.registry import MODELS
 from torch import Tensor, nn
@@ -21,8 +22,12 @@ class _AroundNeck(nn.Module):
         self.add_module(name, nn.ModuleDict({str(level): block for level, block in blocks.items()}))
 
     def init_weights(self) -> None:
-        if hasattr(self.inner[0], 'init_weights'):
-            self.inner[0].init_weights()
+        (inner,) = self.inner
+        if hasattr(inner, 'init_weights'):
+            # Without the model's log of initialisations, it would start and then delete one of its own.
+            log = {name: value for name, value in vars(self).items() if name == '_params_init_info'}
+            with patch.dict(vars(inner), log):
+                inner.init_weights()
         for block in self.get_submodule(self.name).children():
             block.init_weights()  # type: ignore[operator]
 
