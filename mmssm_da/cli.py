@@ -22,11 +22,19 @@ def make_parser() -> argparse.ArgumentParser:
 
     new = command('new-config', 'Write a config for your own images.')
     folders = {'nargs': '+', 'action': 'extend', 'type': Path, 'metavar': 'DIR'}
-    new.add_argument('--source', required=True, help='labelled images: COCO, VOC or YOLO, or a <domain>/<class>/ tree', **folders)  # type: ignore[arg-type]
-    new.add_argument('--target', default=[], help='unlabelled images to adapt to; for a tree, the domain to hold out', **folders)  # type: ignore[arg-type]
+    new.add_argument(
+        '--source', required=True, help='labelled images: COCO, VOC or YOLO, or a <domain>/<class>/ tree', **folders
+    )  # type: ignore[arg-type]
+    new.add_argument(
+        '--target', default=[], help='unlabelled images to adapt to; for a tree, the domain to hold out', **folders
+    )  # type: ignore[arg-type]
     new.add_argument('--val', default=[], help='labelled target images to validate and test on', **folders)  # type: ignore[arg-type]
-    new.add_argument('--format', dest='annotation_format', choices=['coco', 'voc', 'yolo'], help='if a folder has several')
-    new.add_argument('--size', type=int, help='image side in pixels; default: 640 for detection, 224 for classification')
+    new.add_argument(
+        '--format', dest='annotation_format', choices=['coco', 'voc', 'yolo'], help='if a folder has several'
+    )
+    new.add_argument(
+        '--size', type=int, help='image side in pixels; default: 640 for detection, 224 for classification'
+    )
     new.add_argument('--force', action='store_true', help='replace the output if it exists')
     new.add_argument('-o', '--output', required=True, type=Path, metavar='CONFIG.py')
 

@@ -51,7 +51,9 @@ class _Extension(ModuleType):
         output.copy_(_roi_align(features, rois, **options))
 
     @staticmethod
-    def roi_align_backward(d_output: Tensor, rois: Tensor, _y: Tensor, _x: Tensor, d_features: Tensor, **options: Any) -> None:
+    def roi_align_backward(
+        d_output: Tensor, rois: Tensor, _y: Tensor, _x: Tensor, d_features: Tensor, **options: Any
+    ) -> None:
         # RoIAlign is linear, so its gradient at zero is its gradient everywhere.
         with torch.enable_grad():
             zeros = d_features.detach().requires_grad_()

@@ -58,7 +58,11 @@ def _deleting_afterwards(save: Callable[..., None]) -> Callable[..., None]:
         finally:
             hook.file_backend = backend
         # A resumed run may have just written one of these names again.
-        current = {hook.last_ckpt, getattr(hook, 'best_ckpt_path', None), *getattr(hook, 'best_ckpt_path_dict', {}).values()}
+        current = {
+            hook.last_ckpt,
+            getattr(hook, 'best_ckpt_path', None),
+            *getattr(hook, 'best_ckpt_path_dict', {}).values(),
+        }
         for path in set(obsolete) - current:
             backend.remove(path)
 

@@ -58,7 +58,10 @@ def write(path, content):
 def voc_xml(objects, size=(64, 48)):
     """``objects`` are (name, xmin, ymin, xmax, ymax, difficult)."""
     edges = '<bndbox><xmin>{}</xmin><ymin>{}</ymin><xmax>{}</xmax><ymax>{}</ymax></bndbox>'
-    body = ''.join(f'<object><name>{name}</name><difficult>{hard}</difficult>{edges.format(*box)}</object>' for name, *box, hard in objects)
+    body = ''.join(
+        f'<object><name>{name}</name><difficult>{hard}</difficult>{edges.format(*box)}</object>'
+        for name, *box, hard in objects
+    )
     return f'<annotation><size><width>{size[0]}</width><height>{size[1]}</height></size>{body}</annotation>'
 
 
@@ -68,7 +71,10 @@ def make_coco(folder, count=8, classes=('car', 'person'), seed=0):
     for index in range(count):
         save_image(folder / f'{index}.png', seed=seed + index)
         images.append(dict(id=index, file_name=f'{index}.png', width=64, height=48))
-        annotations += [dict(image_id=index, category_id=label, bbox=[4 + 24 * label, 6 + index % 8, 28, 30]) for label in range(len(classes))]
+        annotations += [
+            dict(image_id=index, category_id=label, bbox=[4 + 24 * label, 6 + index % 8, 28, 30])
+            for label in range(len(classes))
+        ]
     categories = [dict(id=label, name=name) for label, name in enumerate(classes)]
     write(folder / 'boxes.json', dict(images=images, annotations=annotations, categories=categories))
     return dict(type='CocoReader', root=str(folder), annotations='boxes.json')
@@ -99,8 +105,20 @@ def randomise_zeros(model):
 
 
 def sample(boxes=(), labels=(), domain=0, shape=(64, 64), **meta):
-    meta = dict(img_shape=shape, ori_shape=shape, pad_shape=shape, scale_factor=(1.0, 1.0), domain=domain, labelled=not domain) | meta
-    objects = InstanceData(bboxes=torch.tensor(boxes, dtype=torch.float).view(-1, 4), labels=torch.tensor(labels, dtype=torch.long))
+    meta = (
+        dict(
+            img_shape=shape,
+            ori_shape=shape,
+            pad_shape=shape,
+            scale_factor=(1.0, 1.0),
+            domain=domain,
+            labelled=not domain,
+        )
+        | meta
+    )
+    objects = InstanceData(
+        bboxes=torch.tensor(boxes, dtype=torch.float).view(-1, 4), labels=torch.tensor(labels, dtype=torch.long)
+    )
     return DetDataSample(metainfo=meta, gt_instances=objects)
 
 
@@ -116,7 +134,14 @@ def detection_config(folder, source=None, target=None, **overrides):
             log_level='WARNING',
             model=dict(classes=classes, size=NARROW, objectives=low_thresholds()),
             train_cfg=dict(max_epochs=2),
-            train_dataloader=dict(batch_size=4, dataset=dict(classes=classes, source=dict(_delete_=True, reader=source), target=dict(_delete_=True, reader=target))),
+            train_dataloader=dict(
+                batch_size=4,
+                dataset=dict(
+                    classes=classes,
+                    source=dict(_delete_=True, reader=source),
+                    target=dict(_delete_=True, reader=target),
+                ),
+            ),
             test_dataloader=dict(dataset=dict(classes=classes, reader=dict(target, _delete_=True))),
         )
     )
@@ -125,7 +150,11 @@ def detection_config(folder, source=None, target=None, **overrides):
 
 
 def low_thresholds():
-    return dict(image=dict(ramp=0), instance=dict(threshold=1e-3, ramp=0), pseudo=dict(threshold=5e-3, uncertain=1e-3, start=0, ramp=0))
+    return dict(
+        image=dict(ramp=0),
+        instance=dict(threshold=1e-3, ramp=0),
+        pseudo=dict(threshold=5e-3, uncertain=1e-3, start=0, ramp=0),
+    )
 
 
 def classification_config(folder, **overrides):
@@ -174,6 +203,13 @@ def same_weights(first, second):
 
 def python(*arguments, executable=sys.executable, check=True, **options):
     """Run Python, and return all that it printed."""
-    done = subprocess.run([executable, *map(str, arguments)], stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, timeout=600, **options)
+    done = subprocess.run(
+        [executable, *map(str, arguments)],
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        text=True,
+        timeout=600,
+        **options,
+    )
     assert (done.returncode == 0) == check, done.stdout[-4000:]
     return done.stdout

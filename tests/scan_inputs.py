@@ -13,4 +13,13 @@ def make_inputs(batch=2, dim=20, length=37, state=5, groups=None, layout='channe
     lay, matrix = LAYOUTS[layout], (batch, state, length) if groups is None else (batch, groups, state, length)
     u, delta, z = (lay(torch.randn(batch, dim, length)) for _ in range(3))
     A = -torch.rand(dim, state).mul(4).sub(2).exp()
-    return dict(u=u, delta=delta, A=A, B=lay(torch.randn(matrix)), C=lay(torch.randn(matrix)), D=torch.randn(dim), z=z, delta_bias=torch.randn(dim) - 3)
+    return dict(
+        u=u,
+        delta=delta,
+        A=A,
+        B=lay(torch.randn(matrix)),
+        C=lay(torch.randn(matrix)),
+        D=torch.randn(dim),
+        z=z,
+        delta_bias=torch.randn(dim) - 3,
+    )

@@ -12,7 +12,7 @@ from mmengine.registry import HOOKS
 
 @HOOKS.register_module()
 class RankSpyHook(Hook):
-    """Saves what each rank saw in its first epoch and ended with. Rank ``starve`` gets no boxes, mask or pseudo labels."""
+    """Saves each rank's first images and last weights. Rank ``starve`` gets no boxes, mask or pseudo labels."""
 
     def __init__(self, starve=None):
         self.starve, self.images, self.log = starve, [], {}
@@ -29,7 +29,7 @@ class RankSpyHook(Hook):
         self.log = {name: self.log.get(name, 0) + value.item() for name, value in outputs.items()}
 
     def after_train(self, runner):
-        seen = dict(images=self.images, log=self.log, parameters=dict(runner.model.named_parameters()))
+        seen = dict(images=self.images, log=self.log, weights=runner.model.state_dict())
         torch.save(seen, Path(runner.work_dir, f'rank{runner.rank}.pth'))
 
 

@@ -8,10 +8,10 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+from helpers import SHARED, relative_error, sample
 from mmengine.registry import MODELS
 from mmengine.runner import load_checkpoint
 
-from helpers import SHARED, relative_error, sample
 from mmssm_da.models.backbones.vmamba_variants import PUBLISHED
 from mmssm_da.models.layers import Mamba, TextEmbeddings
 
@@ -72,7 +72,10 @@ def yolo_world(config, weights, inputs, file):
     outputs = {}
     if 'gt_boxes' in config:
         assigned = record_outputs([head.assigner])
-        samples = [sample(*truth, shape=images.shape[2:]) for truth in zip(config['gt_boxes'], config['gt_labels'], strict=True)]
+        samples = [
+            sample(*truth, shape=images.shape[2:])
+            for truth in zip(config['gt_boxes'], config['gt_labels'], strict=True)
+        ]
         # Our losses are means over the images; the official ones are sums.
         outputs = {name: loss * len(images) for name, loss in model.loss(images, samples).items()}
         sum(outputs.values()).backward()
@@ -81,19 +84,30 @@ def yolo_world(config, weights, inputs, file):
         outputs['grad_stem_weight'] = model.backbone.stem.conv.weight.grad
     else:
         logits, distances = model.eval()(images)
-        points = torch.cat(head.prior_generator.grid_priors([level.shape[2:] for level in logits], device='cpu', with_stride=True))
+        points = torch.cat(
+            head.prior_generator.grid_priors([level.shape[2:] for level in logits], device='cpu', with_stride=True)
+        )
         flat = torch.cat([level.flatten(2).mT for level in distances], 1)
         outputs['boxes'] = head.bbox_coder.decode(points[None, :, :2], flat, points[:, 2])
     step = config.get('channel_step', 1)
     for level, (c, p, logits, distances) in enumerate(zip(seen[0], seen[1], *seen[2][:2], strict=True), 3):
-        outputs |= {f'c{level}': c[:, ::step], f'p{level}': p[:, ::step], f'class_logits{level}': logits, f'box_distances{level}': distances}
+        outputs |= {
+            f'c{level}': c[:, ::step],
+            f'p{level}': p[:, ::step],
+            f'class_logits{level}': logits,
+            f'box_distances{level}': distances,
+        }
     return outputs
 
 
 def vmamba(config, weights, inputs, file):
     torch.save({'model': weights}, file)
-    described = {key: config[key] for key in ('width', 'depths', 'd_state', 'ssm_ratio', 'gate')} | {'v0': config['stem'] == 'conv4x4'}
-    published = (name.removeprefix('vmamba_') for name, url in PUBLISHED.items() if url.endswith(f'/{config.get("checkpoint")}'))
+    described = {key: config[key] for key in ('width', 'depths', 'd_state', 'ssm_ratio', 'gate')} | {
+        'v0': config['stem'] == 'conv4x4'
+    }
+    published = (
+        name.removeprefix('vmamba_') for name, url in PUBLISHED.items() if url.endswith(f'/{config.get("checkpoint")}')
+    )
     hss = dict(rule='released', alpha=config['alpha']) if 'alpha' in config else None
     model = MODELS.build(
         dict(

@@ -94,7 +94,11 @@ def peak_mb(job: Callable[[], object]) -> float:
 
 def report(shapes: list[tuple[int, ...]], backward: bool, seconds: float, channels_first: bool) -> None:
     print('\nForward + backward\n' if backward else '\nForward\n')
-    print('| Shape | Ours, ms |', *(f'{peer.__name__}, ms |' for peer in PEERS), 'Speed-up | Ours, MB | Fastest peer, MB |')
+    print(
+        '| Shape | Ours, ms |',
+        *(f'{peer.__name__}, ms |' for peer in PEERS),
+        'Speed-up | Ours, MB | Fastest peer, MB |',
+    )
     print('|---' * (len(PEERS) + 5) + '|')
     speed_ups, savings = [], []
     for shape in shapes:

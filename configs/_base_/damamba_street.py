@@ -7,7 +7,9 @@ train_dataloader = dict(
         pipeline=[
             dict(type='LoadImageFromFile'),
             dict(type='mmdet.LoadAnnotations'),
-            dict(type='RandomResize', scale=size, ratio_range=(0.75, 1.25), resize_type='mmdet.Resize', keep_ratio=True),
+            dict(
+                type='RandomResize', scale=size, ratio_range=(0.75, 1.25), resize_type='mmdet.Resize', keep_ratio=True
+            ),
             dict(type='mmdet.RandomCrop', crop_size=size, allow_negative_crop=True),
             dict(type='mmdet.RandomFlip', prob=0.5),
             dict(type='mmdet.PackDetInputs'),

@@ -4,6 +4,8 @@ data_root = '{{$MMSSM_DA_DATA:data}}'
 randomness = dict(seed=0)
 default_hooks = dict(
     guard=dict(type='TrainingGuardHook'),
+    resume=dict(type='ExactResumeHook'),
+    buffers=dict(type='SyncBuffersHook'),
     memory=dict(type='KeepMemoryHook'),
     results=dict(type='ResultsHook'),
     logger=dict(type='LoggerHook', interval=50),

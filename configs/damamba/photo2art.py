@@ -25,7 +25,11 @@ model = dict(
         pretrained=True,
     ),
     ia_ssm=dict(stages=['timm_model.layer2', 'timm_model.layer3', 'timm_model.layer4']),
-    objectives=dict(image=dict(reversal=0.1, ramp=500), instance=dict(reversal=0.1, ramp=500), pseudo=dict(start=400, ramp=200, uncertain=0.02)),
+    objectives=dict(
+        image=dict(reversal=0.1, ramp=500),
+        instance=dict(reversal=0.1, ramp=500),
+        pseudo=dict(start=400, ramp=200, uncertain=0.02),
+    ),
     test_cfg=dict(nms_pre=1000, max_per_img=100),
 )
 
@@ -57,7 +61,9 @@ train_dataloader = dict(
         target=dict(reader=dict(type='FolderReader', folder='art_train', **pack)),
     ),
 )
-test_dataloader = dict(batch_size=32, num_workers=0, dataset=dict(classes=classes, pipeline=test_pipeline, reader=art_test))
+test_dataloader = dict(
+    batch_size=32, num_workers=0, dataset=dict(classes=classes, pipeline=test_pipeline, reader=art_test)
+)
 
 train_cfg = dict(max_epochs=10)
 optim_wrapper = dict(

@@ -9,7 +9,12 @@ voc = [
     dict(type='VOCSplitReader', root=root, splits=['trainval'], download="Pascal VOC's trainval archives")
     for root in (f'{_base_.data_root}/VOCdevkit/VOC2007', f'{_base_.data_root}/VOCdevkit/VOC2012')
 ]
-clipart = dict(type='VOCSplitReader', root=f'{_base_.data_root}/clipart', splits=['train', 'test'], download='clipart.zip from https://github.com/naoto0804/cross-domain-detection')
+clipart = dict(
+    type='VOCSplitReader',
+    root=f'{_base_.data_root}/clipart',
+    splits=['train', 'test'],
+    download='clipart.zip from https://github.com/naoto0804/cross-domain-detection',
+)
 
 model = dict(classes=classes)
 train_dataloader = dict(dataset=dict(classes=classes, source=dict(reader=voc), target=dict(reader=clipart)))

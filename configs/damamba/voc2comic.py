@@ -5,5 +5,9 @@ classes = ['bicycle', 'bird', 'car', 'cat', 'dog', 'person']
 comic = dict(root=f'{_base_.data_root}/comic', download=_base_.clipart.download.replace('clipart', 'comic'))
 
 model = dict(classes=classes)
-train_dataloader = dict(dataset=dict(classes=classes, source=dict(drop_other_classes=True), target=dict(reader=dict(comic, splits=['train']))))
+train_dataloader = dict(
+    dataset=dict(
+        classes=classes, source=dict(drop_other_classes=True), target=dict(reader=dict(comic, splits=['train']))
+    )
+)
 test_dataloader = dict(dataset=dict(classes=classes, reader=dict(comic, splits=['test'])))

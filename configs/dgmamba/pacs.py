@@ -2,5 +2,9 @@
 _base_ = '../_base_/dgmamba.py'
 
 target_domain = 'sketch'
-data = dict(root=[f'{_base_.data_root}/PACS', f'{_base_.data_root}/kfold'], allow_truncated=True, download="PACS with DomainBed's download script")
+data = dict(
+    root=[f'{_base_.data_root}/PACS', f'{_base_.data_root}/kfold'],
+    allow_truncated=True,
+    download="PACS with DomainBed's download script",
+)
 model = dict(head=dict(num_classes=7))

@@ -7,7 +7,9 @@ _base_.val_dataloader.dataset.pipeline[1].scale = _base_.test_dataloader.dataset
 
 target_domain = 'photo'
 model = dict(
-    backbone=dict(arch=dict(_delete_=True, width=32, depths=(1, 1, 2, 1), ssm_ratio=1, drop_path_rate=0.05), pretrained=None),
+    backbone=dict(
+        arch=dict(_delete_=True, width=32, depths=(1, 1, 2, 1), ssm_ratio=1, drop_path_rate=0.05), pretrained=None
+    ),
     head=dict(in_channels=256),
 )
 train_dataloader = dict(num_workers=0)

@@ -2,5 +2,9 @@
 _base_ = '../_base_/dgmamba.py'
 
 target_domain = 'location_100'
-data = dict(root=f'{_base_.data_root}/terra_incognita', allow_truncated=True, download="TerraIncognita with DomainBed's download script")
+data = dict(
+    root=f'{_base_.data_root}/terra_incognita',
+    allow_truncated=True,
+    download="TerraIncognita with DomainBed's download script",
+)
 model = dict(head=dict(num_classes=10))

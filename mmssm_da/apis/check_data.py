@@ -58,7 +58,13 @@ def check_data(config: Path, sheet: Path | None = None) -> Report:
     splits = list(_splits(settings, report.problems))
     paths = sorted({entry['img_path'] for split in splits for entry in split.entries})
     truncated = settings.get('data', {}).get('allow_truncated', False)
-    digests = dict(zip(paths, thread_map(lambda path: _digest(path, truncated, report.problems), paths, desc='Images', disable=None), strict=True))
+    digests = dict(
+        zip(
+            paths,
+            thread_map(lambda path: _digest(path, truncated, report.problems), paths, desc='Images', disable=None),
+            strict=True,
+        )
+    )
     rows = []
     for split in splits:
         sound = [entry for entry in split.entries if digests[entry['img_path']] and _boxes_fit(entry, report.problems)]
@@ -78,12 +84,20 @@ def _splits(settings: Config, problems: list[Problem]) -> Iterator[Split]:
             continue
         if purpose == 'val' and loader.dataset == settings.get('test_dataloader', {}).get('dataset'):
             continue
-        dataset = DATASETS.build(with_target_domain(settings, loader.dataset) if 'target_domain' in settings else loader.dataset)
-        parts = zip(('source', 'target'), dataset.datasets, strict=False) if isinstance(dataset, DualDomainDataset) else [(purpose, dataset)]
+        dataset = DATASETS.build(
+            with_target_domain(settings, loader.dataset) if 'target_domain' in settings else loader.dataset
+        )
+        parts = (
+            zip(('source', 'target'), dataset.datasets, strict=False)
+            if isinstance(dataset, DualDomainDataset)
+            else [(purpose, dataset)]
+        )
         for name, part in parts:
             entries, found = _index(part)
             problems += found
-            yield Split(name, purpose == 'train', list(part.metainfo['classes'] or ()), entries, getattr(part, 'labelled', True))
+            yield Split(
+                name, purpose == 'train', list(part.metainfo['classes'] or ()), entries, getattr(part, 'labelled', True)
+            )
 
 
 def _index(dataset: Any) -> tuple[list[dict], list[Problem]]:
@@ -130,17 +144,27 @@ def _overlaps(splits: list[Split], digests: dict[str, bytes | None]) -> Iterator
     for split in splits:
         for entry in () if split.for_training else split.entries:
             for other, path in trained.get(digests[entry['img_path']], [])[:1]:
-                yield Problem(entry['img_path'], f'is in the {split.name} set, and also in the {other.name} set as {path}.', other.labelled)
+                yield Problem(
+                    entry['img_path'],
+                    f'is in the {split.name} set, and also in the {other.name} set as {path}.',
+                    other.labelled,
+                )
 
 
 def _counts(splits: list[Split]) -> str:
     columns = []
     for split in splits:
-        labels = (each['labels'][each['kinds'] == Kind.ORDINARY].tolist() if 'labels' in each else [each['gt_label']] for each in split.entries)
+        labels = (
+            each['labels'][each['kinds'] == Kind.ORDINARY].tolist() if 'labels' in each else [each['gt_label']]
+            for each in split.entries
+        )
         columns.append(Counter(split.classes[label] for image in labels for label in image))
     names = dict.fromkeys(name for split in splits for name in split.classes)
     rows = [['(images)', *(len(split.entries) for split in splits)]]
-    for name, counts in [('(labels)', [column.total() for column in columns]), *((name, [column[name] for column in columns]) for name in names)]:
+    for name, counts in [
+        ('(labels)', [column.total() for column in columns]),
+        *((name, [column[name] for column in columns]) for name in names),
+    ]:
         rows.append([name, *(count if split.labelled else None for count, split in zip(counts, splits, strict=True))])
     return tabulate(rows, ['', *(split.name for split in splits)], missingval='-', disable_numparse=[0])
 

@@ -18,13 +18,17 @@ def demo(work_dir: Path = Path('work_dirs/demo')) -> str:
     """Train and test both arms side by side, draw their detections, and return a summary."""
     start = time.monotonic()
     folders = {name: Path(work_dir, config.stem) for name, config in _ARMS.items()}
-    print(f'Training two detectors, which takes about three minutes on two cores. The logs are in {work_dir}.', flush=True)
+    print(
+        f'Training two detectors, which takes about three minutes on two cores. The logs are in {work_dir}.', flush=True
+    )
     with ThreadPoolExecutor() as pool:
         scores = dict(zip(_ARMS, pool.map(_train_and_test, _ARMS.values(), folders.values()), strict=True))
     picture = Path(work_dir, 'before_after.png')
     _draw(folders, picture)
     lines = [f'  {name:<12}{score:5.1f}' for name, score in scores.items()]
-    return '\n'.join(['AP50 in fog:', *lines, f'Before and after: {picture}', f'Took {time.monotonic() - start:.0f} s.'])
+    return '\n'.join(
+        ['AP50 in fog:', *lines, f'Before and after: {picture}', f'Took {time.monotonic() - start:.0f} s.']
+    )
 
 
 def _train_and_test(config: Path, folder: Path) -> float:
@@ -37,7 +41,9 @@ def _train_and_test(config: Path, folder: Path) -> float:
         arguments = [command, 'mmdet', str(config.resolve()), '--work-dir', str(folder), *options]
         print('  mim', *arguments, flush=True)
         with log.open('w') as output:
-            if subprocess.call([sys.executable, '-m', 'mim', *arguments], stdout=output, stderr=output, env=environment):
+            if subprocess.call(
+                [sys.executable, '-m', 'mim', *arguments], stdout=output, stderr=output, env=environment
+            ):
                 raise ChildProcessError(f'mim {command} failed. See {log}.')
 
     mim('train')
@@ -65,7 +71,9 @@ def _draw(folders: dict[str, Path], picture: Path) -> None:
         for path in (scenes.get_data_info(index)['img_path'] for index in range(5)):
             found = inference_detector(model, path).pred_instances
             sure = zip(found.bboxes.tolist(), found.labels.tolist(), found.scores.tolist(), strict=True)
-            marks = [Mark(box, label, f'{model.classes[label]} {score:.2f}') for box, label, score in sure if score > 0.3]
+            marks = [
+                Mark(box, label, f'{model.classes[label]} {score:.2f}') for box, label, score in sure if score > 0.3
+            ]
             row.append(Tile(path, name, marks[::-1]))
         rows.append(row)
     save_sheet(rows, picture)

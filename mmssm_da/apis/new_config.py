@@ -99,7 +99,9 @@ def _detection(
         source=_literal(sources),
         target=_literal(targets),
         val=f'dict(reader={_literal(vals)})' if vals else "dict(reader=source, part='val')",
-        val_note='Chooses the checkpoint, by target labels.' if vals else 'Held out of training; chooses the checkpoint.',
+        val_note='Chooses the checkpoint, by target labels.'
+        if vals
+        else 'Held out of training; chooses the checkpoint.',
         part=None if vals else "'train'",
         oracle=bool(vals),
     )
@@ -117,7 +119,10 @@ def _classification(root: Path, target: Sequence[Path], size: int) -> tuple[str,
     classes = list(data.metainfo['classes'])
     fields = {'classes': classes, 'target': data.target, 'root': str(root), 'size': size, 'sources': len(data.domains)}
     text = _CLASSIFICATION.format(**{name: _literal(value) for name, value in fields.items()})
-    return text, f'Source domains: {", ".join(data.domains)}, with {len(data)} training images of {len(classes)} classes.'
+    return (
+        text,
+        f'Source domains: {", ".join(data.domains)}, with {len(data)} training images of {len(classes)} classes.',
+    )
 
 
 def _labelled(folder: Path, annotation_format: str | None) -> dict[str, Any]:
@@ -137,6 +142,10 @@ def _literal(value: Any) -> str:
         return f'dict({", ".join(f"{key}={_literal(item)}" for key, item in value.items())})'
     if isinstance(value, list):
         items = [_literal(item) for item in value]
-        return f'[{", ".join(items)}]' if sum(map(len, items)) < 90 or len(items) == 1 else '[\n' + ''.join(f'    {item},\n' for item in items) + ']'
+        return (
+            f'[{", ".join(items)}]'
+            if sum(map(len, items)) < 90 or len(items) == 1
+            else '[\n' + ''.join(f'    {item},\n' for item in items) + ']'
+        )
     # mmengine treats {{ ... }} in a config's text as a substitution, even inside a string.
     return repr(value).replace('{', r'\x7b')

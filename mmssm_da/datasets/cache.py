@@ -20,7 +20,9 @@ def cache_folder() -> Path:
     return Path(os.environ.get('MMSSM_DA_CACHE') or user_cache_path('mmssm_da'))
 
 
-def cached_map(derive: Callable[[str], Any], files: Sequence[str], title: str, problems: list[Problem]) -> dict[str, Any]:
+def cached_map(
+    derive: Callable[[str], Any], files: Sequence[str], title: str, problems: list[Problem]
+) -> dict[str, Any]:
     """Return ``derive(file)``, which must be JSON data, for each file; or add to ``problems`` why not.
 
     Files are derived in parallel, and again only once their size or time of change differs.

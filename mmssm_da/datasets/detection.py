@@ -45,7 +45,9 @@ class DetectionDataset(BaseDataset):
         lazy_init: bool = True,
         **options: Any,
     ) -> None:
-        self.readers: list[Reader] = [DATASETS.build(dict(each)) for each in ([reader] if isinstance(reader, Mapping) else reader)]
+        self.readers: list[Reader] = [
+            DATASETS.build(dict(each)) for each in ([reader] if isinstance(reader, Mapping) else reader)
+        ]
         self.classes, self.class_map = list(classes), dict(class_map or {})
         self.drop_other_classes, self.part, self.labelled = drop_other_classes, part, labelled
         if strays := [name for name in self.class_map.values() if name is not None and name not in self.classes]:
@@ -61,7 +63,11 @@ class DetectionDataset(BaseDataset):
         entries, problems = self.index()
         raise_if_fatal(problems)
         if problems:
-            print_log(f'{len(problems)} minor problems in {self.protocol}. The first: {problems[0]}', 'current', logging.WARNING)
+            print_log(
+                f'{len(problems)} minor problems in {self.protocol}. The first: {problems[0]}',
+                'current',
+                logging.WARNING,
+            )
         return entries
 
     def index(self) -> tuple[list[dict], list[Problem]]:
@@ -78,7 +84,9 @@ class DetectionDataset(BaseDataset):
             records = reader.read(problems, self.labelled)
             for record in select(list(records), reader.root, self.part) if self.part else records:
                 if not os.path.isfile(record.path):
-                    problems.append(Problem(record.path, f'is listed in {record.origin or reader}, but does not exist.'))
+                    problems.append(
+                        Problem(record.path, f'is listed in {record.origin or reader}, but does not exist.')
+                    )
                     continue
                 for box in record.boxes:
                     names.add(box.name)
@@ -108,7 +116,14 @@ class DetectionDataset(BaseDataset):
             if box[2] > box[0] and box[3] > box[1]
         ]
         index = entry['sample_idx']
-        return {'img_path': entry['img_path'], 'img_id': index, 'sample_idx': index, 'width': width, 'height': height, 'instances': instances}
+        return {
+            'img_path': entry['img_path'],
+            'img_id': index,
+            'sample_idx': index,
+            'width': width,
+            'height': height,
+            'instances': instances,
+        }
 
     def __getitem__(self, idx: int) -> dict:
         """Unlike mmengine's datasets, this never swaps an image for another."""
@@ -121,10 +136,13 @@ class DetectionDataset(BaseDataset):
                 if self.test_mode:
                     item['data_samples'].set_metainfo({'instances': info['instances']})
                 return item
-        raise bad_file(info['img_path'], f'was rejected by the pipeline {_RETRIES} times. Let it keep images with no box.')
+        raise bad_file(
+            info['img_path'], f'was rejected by the pipeline {_RETRIES} times. Let it keep images with no box.'
+        )
 
     def _unknown_class(self, name: str, boxes: int) -> str:
-        return f'has the class {name!r} ({boxes} boxes in this set), which is not among {self.classes}. {class_map_advice(name)}'
+        cause = f'has the class {name!r} ({boxes} boxes in this set), which is not among {self.classes}.'
+        return f'{cause} {class_map_advice(name)}'
 
 
 def resolve(entry: Mapping[str, Any]) -> tuple[tuple[int, int], np.ndarray]:
@@ -156,6 +174,12 @@ def _entry(record: Record, labels: Mapping[str, int], problems: list[Problem]) -
     if not np.isfinite(table).all():
         problems.append(Problem(record.origin, f'has a box on {record.path} whose coordinates are not finite.'))
     elif empty := sum(row[3] <= row[1] or row[4] <= row[2] for row in rows):
-        problems.append(Problem(record.origin, f'has {empty} empty boxes on {record.path}, which are left out.', fatal=False))
+        problems.append(
+            Problem(record.origin, f'has {empty} empty boxes on {record.path}, which are left out.', fatal=False)
+        )
     fields = {'img_path': record.path, 'origin': record.origin, 'size': record.size, 'relative': record.relative}
-    return fields | {'boxes': table[:, 1:5].copy(), 'labels': table[:, 0].astype(np.int32), 'kinds': table[:, 5].astype(np.int8)}
+    return fields | {
+        'boxes': table[:, 1:5].copy(),
+        'labels': table[:, 0].astype(np.int32),
+        'kinds': table[:, 5].astype(np.int8),
+    }

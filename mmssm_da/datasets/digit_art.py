@@ -19,7 +19,9 @@ Placed = tuple[int, int, int, int, int]  # the digit's index, x, y, width and he
 def picture_folder() -> Path:
     """Named after the code that fills it, so that old pictures are never reused."""
     here = Path(__file__)
-    code = b''.join(path.read_bytes() for path in (here, here.with_name('digit_domains.py'), here.parent / 'readers/digits.py'))
+    code = b''.join(
+        path.read_bytes() for path in (here, here.with_name('digit_domains.py'), here.parent / 'readers/digits.py')
+    )
     return cache_folder() / f'digits-{zlib.crc32(code):08x}'
 
 

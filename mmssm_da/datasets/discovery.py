@@ -71,4 +71,7 @@ def _images_elsewhere(root: Path) -> dict[str, str]:
     for name in subfolders(root.parent):
         if fold(name) in ('images', 'jpegimages'):
             return {'images': str(root.parent / name)}
-    raise bad_file(root, 'has annotations but no images, and no folder beside it is called "images". Give the folder that holds both.')
+    raise bad_file(
+        root,
+        'has annotations but no images, and no folder beside it is called "images". Give the folder that holds both.',
+    )

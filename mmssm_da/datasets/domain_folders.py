@@ -50,10 +50,17 @@ class DomainFolders(BaseDataset):
         lazy_init: bool = True,
         **options: Any,
     ) -> None:
-        if part not in ('train', 'val', 'test') or split_rule not in ('domainbed', 'released'):
-            raise ValueError(f"part must be 'train', 'val' or 'test', and split_rule 'domainbed' or 'released', not {part!r} and {split_rule!r}.")
+        if part not in ('train', 'val', 'test'):
+            raise ValueError(f"part must be 'train', 'val' or 'test', not {part!r}.")
+        if split_rule not in ('domainbed', 'released'):
+            raise ValueError(f"split_rule must be 'domainbed' or 'released', not {split_rule!r}.")
         self.roots = [Path(each).expanduser() for each in ([root] if isinstance(root, str) else root)]
-        self.part, self.target, self.split_rule, self.trial = part, None if target is None else str(target), split_rule, trial
+        self.part, self.target, self.split_rule, self.trial = (
+            part,
+            None if target is None else str(target),
+            split_rule,
+            trial,
+        )
         self.wanted_domains, self.classes = domains, classes
         self.class_map = {_key(name): new for name, new in (class_map or {}).items()}
         self.allow_truncated, self.download = allow_truncated, download
@@ -67,7 +74,11 @@ class DomainFolders(BaseDataset):
 
     @property
     def protocol(self) -> str:
-        role = {'train': 'source training', 'val': 'source validation', 'test': 'target' if self.target else 'source validation'}
+        role = {
+            'train': 'source training',
+            'val': 'source validation',
+            'test': 'target' if self.target else 'source validation',
+        }
         return f'{role[self.part]} ({", ".join(self.domains)}; {self.split_rule} split, trial {self.trial})'
 
     def find_root(self) -> Path:
@@ -120,9 +131,17 @@ class DomainFolders(BaseDataset):
 
     def __getitem__(self, idx: int) -> dict:
         info = self.get_data_info(int(idx))
-        tags = {'domain': info['domain'], 'domain_name': info['domain_name'], 'num_classes': len(self._metainfo['classes'])}
+        tags = {
+            'domain': info['domain'],
+            'domain_name': info['domain_name'],
+            'num_classes': len(self._metainfo['classes']),
+        }
         read_header(info['img_path'])  # Refuses an image that is too large to decode.
-        with seeded_by(idx), naming_damaged_images(), patch.object(ImageFile, 'LOAD_TRUNCATED_IMAGES', self.allow_truncated):
+        with (
+            seeded_by(idx),
+            naming_damaged_images(),
+            patch.object(ImageFile, 'LOAD_TRUNCATED_IMAGES', self.allow_truncated),
+        ):
             item = self.pipeline(info)
         item['data_samples'].set_metainfo(tags)
         return item
@@ -130,16 +149,24 @@ class DomainFolders(BaseDataset):
     def _rename(self, folder: str) -> str | None:
         return self.class_map.get(_key(folder), folder)
 
-    def _list(self, domain: Path, labels: Mapping[str, int], classes: Sequence[str], problems: list[Problem]) -> list[tuple[str, int]]:
+    def _list(
+        self, domain: Path, labels: Mapping[str, int], classes: Sequence[str], problems: list[Problem]
+    ) -> list[tuple[str, int]]:
         """Paths and labels in the order of torchvision's ``ImageFolder``, on which the splits depend."""
         listing = []
         for folder in subfolders(domain):
             if (name := self._rename(folder)) is None or not (paths := find_files(domain / folder)):
                 continue
             if _key(name) not in labels:
-                problems.append(Problem(str(domain / folder), f'is not among the classes {list(classes)}. {class_map_advice(folder)}'))
+                problems.append(
+                    Problem(
+                        str(domain / folder), f'is not among the classes {list(classes)}. {class_map_advice(folder)}'
+                    )
+                )
                 continue
-            listing += [(path, labels[_key(name)]) for path in sorted(paths, key=lambda path: path.rpartition('/')[::2])]
+            listing += [
+                (path, labels[_key(name)]) for path in sorted(paths, key=lambda path: path.rpartition('/')[::2])
+            ]
         if len(listing) < 5:
             raise bad_file(domain, f'has {len(listing)} images in class folders, but a domain needs at least 5.')
         return listing
@@ -148,7 +175,9 @@ class DomainFolders(BaseDataset):
         try:
             return released_split(labels, self.trial)
         except ValueError as error:
-            raise bad_file(domain, f"has too few images to split by class. Use split_rule='domainbed'. {error}") from None
+            raise bad_file(
+                domain, f"has too few images to split by class. Use split_rule='domainbed'. {error}"
+            ) from None
 
 
 def _key(name: str) -> str:

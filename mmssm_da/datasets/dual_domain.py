@@ -16,11 +16,11 @@ class DualDomainDataset:
     """The source's images and then the target's, each tagged with its ``domain`` (0 or 1) and ``labelled``.
 
     Args:
-        source: The config of a detection dataset.
+        source: The config of a detection dataset, by default a ``DetectionDataset``.
         target: Another, or None to train on the source alone. A ``DetectionDataset`` does not read its
             annotations. A dataset of another type has them removed, and is not filtered by them.
         oracle: Train on the target's labels too, for an upper bound.
-        shared: Defaults for both configs, such as ``classes`` and ``pipeline``. The default type is ``DetectionDataset``.
+        shared: Defaults for both configs, such as ``classes`` and ``pipeline``.
     """
 
     def __init__(

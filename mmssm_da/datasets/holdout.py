@@ -8,7 +8,9 @@ from pathlib import Path
 
 from .record import Record
 
-_SPLIT_NAME = re.compile(r'(?:obj_|instances_)?(train|val|test)(?:id|idation|ing)?(?:\d{4})?(?:_data)?(?:\.json)?', re.I)
+_SPLIT_NAME = re.compile(
+    r'(?:obj_|instances_)?(train|val|test)(?:id|idation|ing)?(?:\d{4})?(?:_data)?(?:\.json)?', re.I
+)
 
 
 def select(records: list[Record], root: Path, part: str) -> list[Record]:

@@ -13,7 +13,22 @@ from PIL import ExifTags, Image
 
 from .record import bad_file
 
-IMAGE_SUFFIXES = ('.avif', '.bmp', '.gif', '.jfif', '.jp2', '.jpe', '.jpeg', '.jpg', '.pgm', '.png', '.ppm', '.tif', '.tiff', '.webp')
+IMAGE_SUFFIXES = (
+    '.avif',
+    '.bmp',
+    '.gif',
+    '.jfif',
+    '.jp2',
+    '.jpe',
+    '.jpeg',
+    '.jpg',
+    '.pgm',
+    '.png',
+    '.ppm',
+    '.tif',
+    '.tiff',
+    '.webp',
+)
 MAX_IMAGE_PIXELS = 150_000_000
 UNDECODABLE = 'is damaged or cut short, and cannot be decoded.'
 
@@ -86,7 +101,9 @@ def read_header(path: str) -> Header:
     except Image.DecompressionBombError:
         raise bad_file(path, too_large) from None
     except (OSError, SyntaxError) as error:
-        raise bad_file(path, f'cannot be read as an image ({getattr(error, "strerror", None) or "unknown or damaged format"}).') from None
+        raise bad_file(
+            path, f'cannot be read as an image ({getattr(error, "strerror", None) or "unknown or damaged format"}).'
+        ) from None
     if header.size[0] * header.size[1] > MAX_IMAGE_PIXELS:
         raise bad_file(path, too_large)
     return header if header.orientation in range(1, 9) else header._replace(orientation=1)

@@ -26,11 +26,14 @@ class DomainSampler(Sampler):
         if 0 in sizes:
             raise ValueError(f'Domain {list(sizes).index(0)} has no images; the domains have {list(sizes)}.')
         if len(shares) != len(sizes) or not all(isinstance(share, int) and share > 0 for share in shares):
-            raise ValueError(f'Each of the {len(sizes)} domains needs a whole share of at least 1, not {tuple(shares)}.')
+            raise ValueError(
+                f'Each of the {len(sizes)} domains needs a whole share of at least 1, not {tuple(shares)}.'
+            )
         self.sizes, self.shares, self.rounds = list(sizes), list(shares), rounds
         self.rank, self.world_size = get_dist_info()
         self.seed = sync_random_seed() if seed is None else seed
         self.epoch = 0
+        self.skip: dict[int, int] = {}  # By epoch: how many samples a resumed run has already had.
 
     def set_epoch(self, epoch: int) -> None:
         self.epoch = epoch
@@ -39,6 +42,9 @@ class DomainSampler(Sampler):
         return self.rounds * sum(self.shares)
 
     def __iter__(self) -> Iterator[int]:
+        return itertools.islice(self._draws(), self.skip.get(self.epoch, 0), None)
+
+    def _draws(self) -> Iterator[int]:
         starts = [0, *itertools.accumulate(self.sizes)]
         for round_ in range(self.epoch * self.rounds, (self.epoch + 1) * self.rounds):
             for domain, share in enumerate(self.shares):
@@ -60,7 +66,9 @@ class DualDomainSampler(DomainSampler):
         epoch_size: Source images in an epoch over all ranks, if not one pass.
     """
 
-    def __init__(self, dataset: Any, ratio: Sequence[int] = (1, 1), epoch_size: int | None = None, seed: int | None = None) -> None:
+    def __init__(
+        self, dataset: Any, ratio: Sequence[int] = (1, 1), epoch_size: int | None = None, seed: int | None = None
+    ) -> None:
         sizes = _domain_sizes(dataset)
         rounds = math.ceil((epoch_size or sizes[0]) / (get_dist_info()[1] * max(ratio[0], 1)))
         super().__init__(sizes, ratio[: len(sizes)], rounds, seed)

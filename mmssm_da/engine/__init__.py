@@ -1,3 +1,4 @@
+from .exact_resume import ExactResumeHook
 from .loops import HoldOutTestLoop, HoldOutTrainLoop, HoldOutValLoop
 from .memory import KeepMemoryHook
 from .optimizers import NoDecayConstructor
@@ -7,6 +8,6 @@ from .results import ResultsHook
 from .training_guard import TrainingGuardHook
 
 __all__ = [
-    'FastOptimWrapper', 'HoldOutTestLoop', 'HoldOutTrainLoop', 'HoldOutValLoop', 'KeepMemoryHook',
-    'NoDecayConstructor', 'PatchRefiningHook', 'ResultsHook', 'TrainingGuardHook',
+    'ExactResumeHook', 'FastOptimWrapper', 'HoldOutTestLoop', 'HoldOutTrainLoop', 'HoldOutValLoop',
+    'KeepMemoryHook', 'NoDecayConstructor', 'PatchRefiningHook', 'ResultsHook', 'TrainingGuardHook',
 ]  # fmt: skip

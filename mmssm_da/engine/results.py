@@ -31,7 +31,12 @@ class ResultsHook(Hook):
             rule = f'{"oracle: " if self.oracle else ""}best on {_describe(runner.val_dataloader.dataset)["protocol"]}'
         else:
             rule = 'last step' if meta['iter'] == runner.max_iters else f'step {meta["iter"]} of {runner.max_iters}'
-        meta['mmssm_da'] = {'selection': rule, 'steps': meta['iter'], 'seed': runner.seed, 'training': _describe(runner.train_dataloader.dataset)}
+        meta['mmssm_da'] = {
+            'selection': rule,
+            'steps': meta['iter'],
+            'seed': runner.seed,
+            'training': _describe(runner.train_dataloader.dataset),
+        }
 
     def after_load_checkpoint(self, runner: Runner, checkpoint: dict) -> None:
         self.history = checkpoint.get('meta', {}).get('mmssm_da', {})
@@ -49,7 +54,9 @@ class ResultsHook(Hook):
         record = {'format_version': FORMAT_VERSION, 'checkpoint': runner.cfg.get('load_from'), **history}
         record |= {'test': _describe(runner.test_dataloader.dataset), 'metrics': metrics}
         for folder in (runner.work_dir, runner.log_dir):
-            write_atomically(Path(folder, 'results.json'), json.dumps(record, indent=1, ensure_ascii=False, default=str).encode())
+            write_atomically(
+                Path(folder, 'results.json'), json.dumps(record, indent=1, ensure_ascii=False, default=str).encode()
+            )
         runner.logger.info(f'Tested on {record["test"]["protocol"]}. Checkpoint selection: {history["selection"]}.')
 
     def _expect_same_hold_out(self, dataset: Any) -> None:
@@ -62,5 +69,8 @@ class ResultsHook(Hook):
 
 
 def _describe(dataset: Any) -> dict[str, Any]:
-    description = {'protocol': getattr(dataset, 'protocol', type(dataset).__name__), 'images': getattr(dataset, 'domain_sizes', len(dataset))}
+    description = {
+        'protocol': getattr(dataset, 'protocol', type(dataset).__name__),
+        'images': getattr(dataset, 'domain_sizes', len(dataset)),
+    }
     return description | ({'domains': dataset.domains, 'target': dataset.target} if hasattr(dataset, 'domains') else {})

@@ -1,4 +1,4 @@
-"""Stops a run that has gone wrong, and makes a resumed run the same as an unbroken one."""
+"""Stops a run that has gone wrong."""
 
 import math
 from typing import Any
@@ -10,7 +10,6 @@ from mmengine.registry import HOOKS
 from mmengine.runner import Runner
 
 from mmssm_da.datasets.samplers import DomainSampler
-from mmssm_da.datasets.seeding import derive_seed, seed_cpu_generators
 
 
 def bare_model(runner: Runner) -> Any:
@@ -19,10 +18,7 @@ def bare_model(runner: Runner) -> Any:
 
 @HOOKS.register_module()
 class TrainingGuardHook(Hook):
-    """Checks classes, batch shares and the optimiser before step one, and then that numbers stay finite.
-
-    It also seeds each step from the run's seed, the rank and the step's number.
-    """
+    """Checks classes, batch shares and the optimiser before step one, and then that numbers stay finite."""
 
     priority = 'HIGHEST'
 
@@ -33,25 +29,20 @@ class TrainingGuardHook(Hook):
         _check_classes(model, loader.dataset, 'training')
         if runner.val_loop is not None:
             _check_classes(model, runner.val_dataloader.dataset, 'validation')
-        if isinstance(sampler := loader.sampler, DomainSampler):
-            sampler.seed = runner.seed  # A resumed run has only now got its seed back.
-            if loader.batch_size and loader.batch_size % sum(sampler.shares):
-                raise ValueError(
-                    f'train_dataloader.batch_size={loader.batch_size} cannot be shared among the domains as '
-                    f'{":".join(map(str, sampler.shares))}. Use a multiple of {sum(sampler.shares)}.'
-                )
+        shares = loader.sampler.shares if isinstance(loader.sampler, DomainSampler) else [1]
+        if (loader.batch_size or 0) % sum(shares):
+            raise ValueError(
+                f'train_dataloader.batch_size={loader.batch_size} cannot be shared among the domains as '
+                f'{":".join(map(str, shares))}. Use a multiple of {sum(shares)}.'
+            )
         optimised = {parameter for group in runner.optim_wrapper.param_groups for parameter in group['params']}
-        if left_out := [name for name, each in model.named_parameters() if each.requires_grad and each not in optimised]:
+        if left_out := [
+            name for name, each in model.named_parameters() if each.requires_grad and each not in optimised
+        ]:
             raise ValueError(f"The optimiser lacks {', '.join(left_out)}. Use constructor='NoDecayConstructor'.")
 
     def before_test(self, runner: Runner) -> None:
         _check_classes(bare_model(runner), runner.test_dataloader.dataset, 'test')
-
-    def before_train_iter(self, runner: Runner, batch_idx: int, data_batch: Any = None) -> None:
-        seed = derive_seed(runner.seed, runner.rank, runner.iter, 2)
-        seed_cpu_generators(seed)
-        if torch.cuda.is_initialized():
-            torch.cuda.manual_seed(seed)
 
     def after_train_iter(self, runner: Runner, batch_idx: int, data_batch: Any = None, outputs: Any = None) -> None:
         if not math.isfinite(outputs['loss'].item()):
@@ -67,7 +58,9 @@ class TrainingGuardHook(Hook):
 def _check_classes(model: Any, dataset: Any, purpose: str) -> None:
     ours, theirs = getattr(model, 'classes', None), dataset.metainfo.get('classes')
     if ours is not None and theirs is not None and list(ours) != list(theirs):
-        raise ValueError(f'The model has the classes {list(ours)}, but the {purpose} data has {list(theirs)}. Give both one list.')
+        raise ValueError(
+            f'The model has the classes {list(ours)}, but the {purpose} data has {list(theirs)}. Give both one list.'
+        )
 
 
 def _diverged(runner: Runner, what: str) -> FloatingPointError:

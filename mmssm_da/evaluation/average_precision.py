@@ -24,7 +24,12 @@ class Matches(NamedTuple):
 
 
 def match(
-    boxes: np.ndarray, scores: np.ndarray, labels: np.ndarray, truth: np.ndarray, true_labels: np.ndarray, kinds: np.ndarray
+    boxes: np.ndarray,
+    scores: np.ndarray,
+    labels: np.ndarray,
+    truth: np.ndarray,
+    true_labels: np.ndarray,
+    kinds: np.ndarray,
 ) -> Matches:
     """Match one image's xyxy detections with its ground truth, whose ``kinds`` are ``Kind``s."""
     order, ordinary_first = np.argsort(-scores, kind='stable'), np.argsort(kinds != Kind.ORDINARY, kind='stable')
@@ -68,7 +73,12 @@ def _sample(recall: np.ndarray, precision: np.ndarray, points: np.ndarray) -> fl
 
 @numba.njit(cache=True)
 def _match(
-    boxes: np.ndarray, labels: np.ndarray, truth: np.ndarray, true_labels: np.ndarray, ignored: np.ndarray, crowd: np.ndarray
+    boxes: np.ndarray,
+    labels: np.ndarray,
+    truth: np.ndarray,
+    true_labels: np.ndarray,
+    ignored: np.ndarray,
+    crowd: np.ndarray,
 ) -> np.ndarray:
     voc = len(COCO_THRESHOLDS)
     outcomes = np.zeros((len(boxes), voc + 1), np.int8)
@@ -79,10 +89,15 @@ def _match(
         left, top, right, bottom = boxes[d, 0], boxes[d, 1], boxes[d, 2], boxes[d, 3]
         area, closest = (right - left) * (bottom - top), -1
         for g in range(len(truth)):
-            width, height = min(right, truth[g, 2]) - max(left, truth[g, 0]), min(bottom, truth[g, 3]) - max(top, truth[g, 1])
+            width, height = (
+                min(right, truth[g, 2]) - max(left, truth[g, 0]),
+                min(bottom, truth[g, 3]) - max(top, truth[g, 1]),
+            )
             iou[g] = coco_overlap[g] = 0
             if true_labels[g] == labels[d] and width > 0 and height > 0:
-                iou[g] = width * height / (area + (truth[g, 2] - truth[g, 0]) * (truth[g, 3] - truth[g, 1]) - width * height)
+                iou[g] = (
+                    width * height / (area + (truth[g, 2] - truth[g, 0]) * (truth[g, 3] - truth[g, 1]) - width * height)
+                )
                 coco_overlap[g] = width * height / area if crowd[g] else iou[g]
                 if iou[g] >= 0.5 and (closest < 0 or iou[g] > iou[closest]):
                     closest = g

@@ -27,7 +27,7 @@ class DetectionMetric(BaseMetric):
         for sample in data_samples:
             if 'instances' not in sample:
                 raise ValueError(
-                    "DetectionMetric needs a DetectionDataset with test_mode=True, or 'instances' in PackDetInputs' meta_keys."
+                    "DetectionMetric needs a DetectionDataset with test_mode=True, or 'instances' in the meta_keys."
                 )
             found, truth = sample['pred_instances'], sample['instances']
             self.results.append(
@@ -47,10 +47,18 @@ class DetectionMetric(BaseMetric):
         table = 100 * average_precisions(images, len(classes))
         boxes = np.bincount(np.concatenate([image.true_labels for image in images]), minlength=len(classes))
         if not boxes.any():
-            raise ValueError(f'None of the {len(images)} images has a box of the classes {classes}, so AP is undefined.')
+            raise ValueError(
+                f'None of the {len(images)} images has a box of the classes {classes}, so AP is undefined.'
+            )
         means = table[boxes > 0].mean(0)
         rows = [[name, count, *(row if count else ())] for name, count, row in zip(classes, boxes, table, strict=True)]
-        text = tabulate([*rows, ['mean', boxes.sum(), *means]], ['class', 'boxes', *FORMS], floatfmt='.1f', disable_numparse=[0])
+        text = tabulate(
+            [*rows, ['mean', boxes.sum(), *means]], ['class', 'boxes', *FORMS], floatfmt='.1f', disable_numparse=[0]
+        )
         print_log(f'AP on {len(images)} images:\n{text}', 'current')
-        per_class = {name: dict(zip(FORMS, row.round(2).tolist(), strict=True)) for name, count, row in zip(classes, boxes, table, strict=True) if count}
+        per_class = {
+            name: dict(zip(FORMS, row.round(2).tolist(), strict=True))
+            for name, count, row in zip(classes, boxes, table, strict=True)
+            if count
+        }
         return {**dict(zip(FORMS, means.tolist(), strict=True)), 'per_class': Details(per_class)}

@@ -32,4 +32,8 @@ class DomainAccuracy(BaseMetric):
             for title, scores in (('class', per_class), ('domain', per_domain))
         )
         print_log(f'Accuracy on {len(labels)} images:\n' + '\n\n'.join(tables), 'current')
-        return {'accuracy': float(np.mean(list(per_domain.values()))), 'per_domain': Details(per_domain), 'per_class': Details(per_class)}
+        return {
+            'accuracy': float(np.mean(list(per_domain.values()))),
+            'per_domain': Details(per_domain),
+            'per_class': Details(per_class),
+        }

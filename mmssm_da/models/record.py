@@ -32,6 +32,6 @@ def expect_same_record(model: Mapping[str, Any], checkpoint: Mapping[str, Any], 
     for field in ('classes', 'prompts'):
         if field in model and checkpoint.get(field) != model[field]:
             raise ValueError(
-                f'The checkpoint was trained with the {field} {checkpoint.get(field)}, but the config has {model[field]}. '
-                f'Use the same {field} in the same order. {way_out}'
+                f'The checkpoint was trained with the {field} {checkpoint.get(field)}, but the config has '
+                f'{model[field]}. Use the same {field} in the same order. {way_out}'
             )

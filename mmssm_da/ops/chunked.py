@@ -19,7 +19,7 @@ def chunked_scan(problem: Problem) -> tuple[Tensor, Tensor]:
     """Return the output and the number of suppressed states."""
     dtype = torch.promote_types(problem.u.dtype, torch.float32)
     u, delta, A, B, C, D, delta_bias = (tensor.to(dtype) for tensor in problem.tensors[:7])
-    batch, routes, groups, state_size, length = B.shape
+    batch, routes, groups, _, length = B.shape
     order = scan_routes(length // problem.width, problem.width, routes, u.device)
 
     def by_step(tensor: Tensor) -> Tensor:

@@ -101,7 +101,9 @@ def four_way_scan(
     u, delta, B, C = (tensor.flatten(1, 2).movedim(1, -1) for tensor in (u, delta, B, C))
     D, delta_bias = _per_route('D', D, u, 4, dim), _per_route('delta_bias', delta_bias, u, 4, dim)
     A = A.unflatten(0, (4, dim))
-    y, suppressed = _solve(Problem(u, delta, A, B[:, :, None], C[:, :, None], D, delta_bias, None, width, True, alpha, hard))
+    y, suppressed = _solve(
+        Problem(u, delta, A, B[:, :, None], C[:, :, None], D, delta_bias, None, width, True, alpha, hard)
+    )
     return y.mT.unflatten(1, (height, width)), suppressed / max(delta.numel() * state, 1)
 
 

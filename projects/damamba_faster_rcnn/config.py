@@ -9,6 +9,8 @@ model = dict(
     classes=_base_.classes,
     ia_ssm=dict(type='IASSM', stages=['layer2', 'layer3', 'layer4']),
     oa_ssm=dict(type='OASSM'),
-    objectives=dict(image=dict(type='ImageAlignment'), instance=dict(type='InstanceAlignment'), pseudo=dict(type='PseudoLabels')),
+    objectives=dict(
+        image=dict(type='ImageAlignment'), instance=dict(type='InstanceAlignment'), pseudo=dict(type='PseudoLabels')
+    ),
     roi_head=dict(bbox_head=dict(num_classes=len(_base_.classes))),
 )

@@ -9,7 +9,9 @@ model = dict(
     classes=_base_.classes,
     ia_ssm=dict(type='IASSM', stages=['stage2', 'stage3', 'stage4']),
     oa_ssm=dict(type='OASSM'),
-    objectives=dict(image=dict(type='ImageAlignment'), instance=dict(type='InstanceAlignment'), pseudo=dict(type='PseudoLabels')),
+    objectives=dict(
+        image=dict(type='ImageAlignment'), instance=dict(type='InstanceAlignment'), pseudo=dict(type='PseudoLabels')
+    ),
     bbox_head=dict(num_classes=len(_base_.classes)),
     data_preprocessor=dict(pad_size_divisor=32),
 )

@@ -9,7 +9,9 @@ model = dict(
     classes=_base_.classes,
     ia_ssm=dict(type='IASSM', stages=['stage2', 'stage3', 'stage4']),
     oa_ssm=dict(type='OASSM'),
-    objectives=dict(image=dict(type='ImageAlignment'), instance=dict(type='InstanceAlignment'), pseudo=dict(type='PseudoLabels')),
+    objectives=dict(
+        image=dict(type='ImageAlignment'), instance=dict(type='InstanceAlignment'), pseudo=dict(type='PseudoLabels')
+    ),
     bbox_head=dict(head_module=dict(num_classes=len(_base_.classes))),
     train_cfg=dict(assigner=dict(num_classes=len(_base_.classes))),
     # mmyolo's own preprocessor goes with a collate function that discards each image's domain.

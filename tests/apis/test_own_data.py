@@ -6,10 +6,10 @@ from pathlib import Path
 
 import pytest
 import torch
+from helpers import NARROW, NARROW_VMAMBA, evaluate, make_coco, make_tree, python, save_image, train, voc_xml, write
 from mmengine import Config
 from PIL import Image
 
-from helpers import NARROW, NARROW_VMAMBA, evaluate, make_coco, make_tree, python, save_image, train, voc_xml, write
 from mmssm_da.cli import main
 from mmssm_da.models.layers import text
 
@@ -49,14 +49,36 @@ def test_several_folders_odd_names_and_target_labels(monkeypatch):
     for folder in ('more {{$HOME}}', 'val'):
         save_image(f'{folder}/a.jpg', seed=len(folder) + 20)
         write(f'{folder}/a.xml', voc_xml([(name, 5, 5, 40, 40, 0) for name in odd]))
-    assert main(['new-config', '--source', 'day', 'more {{$HOME}}', '--target', 'night/0', '--target', 'night/1', '--val', 'val', '--size', '64', '-o', 'x.py']) == 0
+    assert (
+        main(
+            [
+                'new-config',
+                '--source',
+                'day',
+                'more {{$HOME}}',
+                '--target',
+                'night/0',
+                '--target',
+                'night/1',
+                '--val',
+                'val',
+                '--size',
+                '64',
+                '-o',
+                'x.py',
+            ]
+        )
+        == 0
+    )
     results = train_and_test_elsewhere('x.py', monkeypatch, dict(size=NARROW, pretrained=None))
     assert results['training']['images'] == [13, 5]
     assert set(results['metrics']['per_class']) == set(odd)
     assert results['selection'].startswith('oracle: best on')
 
 
-@pytest.mark.parametrize(('target', 'tested'), [([], ['art', 'photo', 'sketch']), (['--target', 'tree/photo'], ['photo'])])
+@pytest.mark.parametrize(
+    ('target', 'tested'), [([], ['art', 'photo', 'sketch']), (['--target', 'tree/photo'], ['photo'])]
+)
 def test_a_tree_gets_a_dgmamba_config(monkeypatch, target, tested):
     make_tree(Path('tree'))
     assert main(['new-config', '--source', 'tree', *target, '--size', '32', '-o', 'dg.py']) == 0
@@ -104,7 +126,15 @@ def test_check_data_counts_draws_and_lists_everything_at_once(capsys):
     shutil.copy('day/5.png', 'val/0.png')
     assert main(['check-data', 'x.py']) == 1
     output = capsys.readouterr().out
-    for expected in ('1 empty boxes', 'leaves the 64 x 48 image', "the class 'tram'", '3.png: is 32 x 24', '0.JPG: is damaged', "image '4.png'", 'also in the source set'):
+    for expected in (
+        '1 empty boxes',
+        'leaves the 64 x 48 image',
+        "the class 'tram'",
+        '3.png: is 32 x 24',
+        '0.JPG: is damaged',
+        "image '4.png'",
+        'also in the source set',
+    ):
         assert expected in output
     assert '5 errors and 2 warnings' in output
 

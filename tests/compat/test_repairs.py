@@ -6,13 +6,12 @@ import numpy as np
 import pytest
 import torch
 import torchvision
+from helpers import python, write
 from mmcv import ops
 from mmdet.models.losses import FocalLoss, focal_loss
 from mmengine.logging import HistoryBuffer
 from mmengine.registry import MODELS, DefaultScope, Registry
 from mmengine.runner import CheckpointLoader
-
-from helpers import python, write
 
 
 def test_starting_python_loads_nothing_but_the_hook():
@@ -21,7 +20,12 @@ def test_starting_python_loads_nothing_but_the_hook():
 
 
 def test_components_register_when_mmengine_comes_later():
-    script = 'import sys, mmssm_da; print("torch" in sys.modules); from mmdet.registry import MODELS; print(MODELS.get("IASSM").__name__)'
+    script = """
+import sys, mmssm_da
+print('torch' in sys.modules)
+from mmdet.registry import MODELS
+print(MODELS.get('IASSM').__name__)
+"""
     assert python('-W', 'ignore', '-c', script).split() == ['False', 'IASSM']
 
 
@@ -43,7 +47,12 @@ def test_every_component_is_found_by_its_bare_name(scope):
     import mmengine.registry
 
     roots = [each for each in vars(mmengine.registry).values() if isinstance(each, Registry)]
-    ours = [(root, name, kind) for root in roots for name, kind in root.module_dict.items() if kind.__module__.startswith('mmssm_da.')]
+    ours = [
+        (root, name, kind)
+        for root in roots
+        for name, kind in root.module_dict.items()
+        if kind.__module__.startswith('mmssm_da.')
+    ]
     assert len(ours) > 35
     with DefaultScope.overwrite_default_scope(scope):
         for root, name, kind in ours:
@@ -66,7 +75,10 @@ def test_nms(offset, kept):
 
 def test_roi_align_and_its_gradient():
     features, rois = torch.randn(2, 3, 9, 9, requires_grad=True), torch.tensor([[1.0, 2, 3, 14, 11]])
-    ours, expected = ops.RoIAlign((2, 3), 0.5)(features, rois), torchvision.ops.roi_align(features, rois, (2, 3), 0.5, 0, True)
+    ours, expected = (
+        ops.RoIAlign((2, 3), 0.5)(features, rois),
+        torchvision.ops.roi_align(features, rois, (2, 3), 0.5, 0, True),
+    )
     assert torch.equal(ours, expected)
     assert torch.equal(*(torch.autograd.grad(each.square().sum(), features)[0] for each in (ours, expected)))
 

@@ -2,10 +2,10 @@ import shutil
 
 import numpy as np
 import pytest
-from PIL import Image
-
 from benchmark_trees import cityscapes_mask, make_bdd100k, make_cityscapes, make_kitti, make_voc
 from helpers import unpack, write
+from PIL import Image
+
 from mmssm_da.datasets import readers
 from mmssm_da.datasets.readers import cityscapes
 from mmssm_da.datasets.record import Box, Kind
@@ -35,7 +35,11 @@ def test_an_unlabelled_cityscapes_needs_no_masks(tmp_path):
 
 def test_the_cache_is_used_refreshed_and_never_beside_the_data(tmp_path, monkeypatch):
     make_cityscapes(tmp_path / 'data')
-    files, reader, decoded = sorted(tmp_path.rglob('data/**/*')), readers.CityscapesReader(tmp_path / 'data', 'train'), []
+    files, reader, decoded = (
+        sorted(tmp_path.rglob('data/**/*')),
+        readers.CityscapesReader(tmp_path / 'data', 'train'),
+        [],
+    )
     monkeypatch.setenv('MMSSM_DA_CACHE', str(tmp_path / 'cache'))
     header = cityscapes.read_header
     monkeypatch.setattr(cityscapes, 'read_header', lambda path: decoded.append(path) or header(path))
@@ -81,4 +85,7 @@ def test_real_samples(tmp_path):
     write(root / 'labels/det_20/det_val.json', (root / 'bdd100k/toolkit/example_ignore_annotation.json').read_bytes())
     (root / 'images/100k/val').mkdir(parents=True)
     first, second = read(readers.BDD100KReader(root, 'val', None))
-    assert ([(box.name, box.kind) for box in first.boxes], second.boxes) == ([('person', Kind.CROWD), ('person', Kind.ORDINARY)], [])
+    assert ([(box.name, box.kind) for box in first.boxes], second.boxes) == (
+        [('person', Kind.CROWD), ('person', Kind.ORDINARY)],
+        [],
+    )

@@ -3,9 +3,9 @@ from collections import Counter
 
 import numpy as np
 import pytest
+from helpers import make_tree, save_image, write
 from torchvision.datasets import ImageFolder
 
-from helpers import make_tree, save_image, write
 from mmssm_da.datasets import DataError, DomainFolders
 from mmssm_da.datasets.splits import domainbed_seed
 
@@ -39,7 +39,9 @@ def test_domainbeds_split(tmp_path, trial):
 
 def test_the_released_split_is_stratified_and_tests_on_everything(tmp_path):
     make_tree(tmp_path, count=10)
-    held = Counter((entry['domain_name'], entry['gt_label']) for entry in entries(tmp_path, 'val', split_rule='released'))
+    held = Counter(
+        (entry['domain_name'], entry['gt_label']) for entry in entries(tmp_path, 'val', split_rule='released')
+    )
     assert list(held.values()) == [2] * 4
     assert not paths(tmp_path, 'val', split_rule='released') & paths(tmp_path, 'train', split_rule='released')
     assert len(entries(tmp_path, 'test', split_rule='released')) == 20
@@ -52,7 +54,10 @@ def test_classes_are_matched_by_name(tmp_path):
     (tmp_path / 'photo/dog').rename(tmp_path / 'photo/puppy')
     with pytest.raises(DataError, match=r"photo/puppy: is not among the classes .*class_map=\{'puppy'"):
         entries(tmp_path, 'test')
-    found = {(entry['img_path'].split('/')[-2], entry['gt_label']) for entry in entries(tmp_path, 'test', class_map={'puppy': 'dog'})}
+    found = {
+        (entry['img_path'].split('/')[-2], entry['gt_label'])
+        for entry in entries(tmp_path, 'test', class_map={'puppy': 'dog'})
+    }
     assert found == {('puppy', 1), ('Tree Frog', 2)}
 
 

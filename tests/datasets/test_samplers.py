@@ -19,7 +19,10 @@ def make(kind, sizes, rank=0, world=1, epoch=0, seed=0, **options):
 
 @given(st.integers(1, 30), st.integers(1, 30), st.integers(1, 4), st.integers(1, 3), st.integers(1, 3))
 def test_an_epoch_is_one_pass_over_the_source_shared_by_the_ranks(sources, targets, world, source_share, target_share):
-    ranks = [make(DualDomainSampler, [sources, targets], rank, world, ratio=(source_share, target_share)) for rank in range(world)]
+    ranks = [
+        make(DualDomainSampler, [sources, targets], rank, world, ratio=(source_share, target_share))
+        for rank in range(world)
+    ]
     draws = [list(sampler) for sampler in ranks]
     assert {len(each) for each in draws} == {len(ranks[0])}
     pattern = [False] * source_share + [True] * target_share
@@ -60,7 +63,10 @@ def test_a_draw_keeps_its_seed_on_the_way_to_a_worker():
     assert pickle.loads(pickle.dumps(draw)).seed == draw.seed
 
 
-@pytest.mark.parametrize(('sizes', 'ratio', 'message'), [([4, 0], (1, 1), 'has no images'), ([4, 4], (1, 0), 'share of at least 1'), ([4, 4, 4], (1, 1), '3 domains')])
+@pytest.mark.parametrize(
+    ('sizes', 'ratio', 'message'),
+    [([4, 0], (1, 1), 'has no images'), ([4, 4], (1, 0), 'share of at least 1'), ([4, 4, 4], (1, 1), '3 domains')],
+)
 def test_what_would_hang_is_refused(sizes, ratio, message):
     with pytest.raises(ValueError, match=message):
         make(DualDomainSampler, sizes, ratio=ratio)

@@ -6,9 +6,9 @@ import unicodedata
 
 import numpy as np
 import pytest
+from helpers import make_coco, save_image, unpack, voc_xml, write
 from PIL import ExifTags, Image
 
-from helpers import make_coco, save_image, unpack, voc_xml, write
 from mmssm_da.datasets import DataError, DetectionDataset, DualDomainDataset, images
 from mmssm_da.datasets.discovery import find_reader
 from mmssm_da.datasets.readers import base
@@ -19,13 +19,17 @@ EXPECTED = {'a': [('vélo rouge', 8, 12, 40, 36)], 'b c': []}
 
 
 def load(folder, classes=CLASSES, annotation_format=None, **options):
-    return DetectionDataset(find_reader(folder, annotation_format), classes, pipeline=PIPELINE, **{'test_mode': True} | options)
+    return DetectionDataset(
+        find_reader(folder, annotation_format), classes, pipeline=PIPELINE, **{'test_mode': True} | options
+    )
 
 
 def boxes(dataset):
     infos = (dataset.get_data_info(index) for index in range(len(dataset)))
     return {
-        os.path.splitext(os.path.basename(info['img_path']))[0]: [(dataset.classes[box['bbox_label']], *np.round(box['bbox'], 2)) for box in info['instances']]
+        os.path.splitext(os.path.basename(info['img_path']))[0]: [
+            (dataset.classes[box['bbox_label']], *np.round(box['bbox'], 2)) for box in info['instances']
+        ]
         for info in infos
     }
 
@@ -74,7 +78,10 @@ XML = voc_xml([('vélo rouge', 9, 13, 40, 36, 0)])
     ('name', 'content'),
     [
         ('images/a.xml', XML),
-        ('Annotations/a.XML', '\ufeff' + XML.replace('><', '>\r\n<').replace('>9<', '> 9.0 <').replace('<difficult>0</difficult>', '')),
+        (
+            'Annotations/a.XML',
+            '\ufeff' + XML.replace('><', '>\r\n<').replace('>9<', '> 9.0 <').replace('<difficult>0</difficult>', ''),
+        ),
         ('Annotations/a.xml', f'<?xml version="1.0" encoding="ISO-8859-1"?>{XML}'.encode('latin-1')),
         ('Annotations/a.xml', XML.encode('utf-16')),
         ('Annotations/a.xml', XML.replace('>64<', '>0<').replace('<size>', '<filename>old.jpg</filename><size>')),
@@ -90,9 +97,17 @@ def test_voc(folder, name, content):
     'files',
     [
         {'images/a.txt': '1 0.375 0.5 0.5 0.5', 'images/classes.txt': 'car\nvélo rouge\n\n'},
-        {'labels/a.txt': '\ufeff\r\n1\t0.375  0.5 0.5 0.5 \r\n\r\n', 'labels/b c.txt': '', 'obj.names': '\ufeffcar\r\nvélo rouge'},
+        {
+            'labels/a.txt': '\ufeff\r\n1\t0.375  0.5 0.5 0.5 \r\n\r\n',
+            'labels/b c.txt': '',
+            'obj.names': '\ufeffcar\r\nvélo rouge',
+        },
         {'labels/a.txt': '0 0.125 0.25 0.625 0.25 0.5 0.75', 'data.yaml': 'names: [vélo rouge, car]'},
-        {'labels/a.txt': '7.0 0.375 0.5 5e-1 0.5 0.93', 'data.yaml': 'names:\n  7: vélo rouge\n  2: no', 'train.txt': 'images/a.jpg'},
+        {
+            'labels/a.txt': '7.0 0.375 0.5 5e-1 0.5 0.93',
+            'data.yaml': 'names:\n  7: vélo rouge\n  2: no',
+            'train.txt': 'images/a.jpg',
+        },
         {'labels/a.txt': '0 0.375 0.5 0.5 0.5 0.2 0.3 0.4 0.5', 'data.yaml': 'kpt_shape: [2, 2]\nnames: [vélo rouge]'},
     ],
 )
@@ -130,19 +145,29 @@ def test_otherwise_a_tenth_is_held_out(tmp_path):
 def test_the_three_formats_of_voc100_agree(tmp_path):
     root = unpack('formats', tmp_path) / 'voc100'
     classes = sorted((root / 'yolo_format/obj.names').read_text().split())
-    first, *others = (boxes(load(root / name, classes)) for name in ('coco_format_v1', 'pascalvoc_format', 'yolo_format'))
+    first, *others = (
+        boxes(load(root / name, classes)) for name in ('coco_format_v1', 'pascalvoc_format', 'yolo_format')
+    )
     assert (len(first), sum(map(len, first.values()))) == (100, 273)
     for other in others:
         assert other.keys() == first.keys()
         for image, expected in first.items():
             assert len(other[image]) == len(expected)
             for name, *edges in expected:
-                assert min(np.abs(np.subtract(edges, found)).max() for label, *found in other[image] if label == name) <= 1.01
+                assert (
+                    min(np.abs(np.subtract(edges, found)).max() for label, *found in other[image] if label == name)
+                    <= 1.01
+                )
 
 
 @pytest.mark.parametrize(
     ('name', 'count'),
-    [('yolo_dataset/labels', 2), ('yolo_dataset/annotations', 1), ('yolo_dataset/strict', 1), *((f'roboflow_dataset/{each}', 3) for each in ('yolo', 'coco', 'voc'))],
+    [
+        ('yolo_dataset/labels', 2),
+        ('yolo_dataset/annotations', 1),
+        ('yolo_dataset/strict', 1),
+        *((f'roboflow_dataset/{each}', 3) for each in ('yolo', 'coco', 'voc')),
+    ],
 )
 def test_tools_layouts(tmp_path, name, count):
     found = boxes(dataset := load(unpack('formats', tmp_path) / 'toy' / name, [f'label_{index}' for index in range(8)]))
@@ -162,11 +187,16 @@ def test_boxes_follow_exif_rotation(tmp_path, orientation, labelled_as_stored, s
     write(tmp_path / 'a.xml', voc_xml([('car', left + 1, top + 1, right, bottom, 0)], size))
     item = load(tmp_path)[0]
     rows, columns = (item['inputs'][0] > 128).nonzero().T
-    assert [columns.min(), rows.min(), columns.max() + 1, rows.max() + 1] == item['data_samples'].instances[0]['bbox'] == list(shown)
+    assert (
+        [columns.min(), rows.min(), columns.max() + 1, rows.max() + 1]
+        == item['data_samples'].instances[0]['bbox']
+        == list(shown)
+    )
 
 
 @pytest.mark.parametrize(
-    'pixels', [np.full((48, 64), 200, np.uint8), np.full((48, 64, 4), 200, np.uint8), np.full((48, 64), 200 * 257, np.uint16)]
+    'pixels',
+    [np.full((48, 64), 200, np.uint8), np.full((48, 64, 4), 200, np.uint8), np.full((48, 64), 200 * 257, np.uint16)],
 )
 def test_grey_rgba_and_16_bit_images(tmp_path, pixels):
     Image.fromarray(pixels).save(tmp_path / 'a.png')
@@ -177,7 +207,10 @@ def test_grey_rgba_and_16_bit_images(tmp_path, pixels):
 
 def test_class_map_renames_merges_and_drops(tmp_path):
     make_coco(tmp_path, 1, ['van', 'car', 'sign'])
-    assert [box[0] for box in boxes(load(tmp_path, ['car'], class_map={'van': 'car', 'sign': None}))['0']] == ['car', 'car']
+    assert [box[0] for box in boxes(load(tmp_path, ['car'], class_map={'van': 'car', 'sign': None}))['0']] == [
+        'car',
+        'car',
+    ]
 
 
 @pytest.mark.parametrize(
@@ -199,7 +232,10 @@ def test_class_map_renames_merges_and_drops(tmp_path):
         ({'a.txt': '0 32 24 10 10', 'classes.txt': 'car'}, 'is in pixels'),
         ({'a.txt': '0 0.5 0.5 1 1\n0 0,5 0,5 1 1', 'classes.txt': 'car'}, 'decimal points'),
         ({'a.txt': '0 0.5 0.5 1 1', 'classes.txt': 'vélo'.encode('cp1252')}, r'classes\.txt: cannot be read as UTF-8'),
-        ({'a.txt': '0 0.5 0.5 1 1', 'classes.txt': 'car\nbus', 'obj.names': 'bus\ncar'}, 'number the classes differently'),
+        (
+            {'a.txt': '0 0.5 0.5 1 1', 'classes.txt': 'car\nbus', 'obj.names': 'bus\ncar'},
+            'number the classes differently',
+        ),
     ],
 )
 def test_bad_annotations_are_named(folder, files, message):
@@ -239,14 +275,23 @@ def test_a_target_is_a_bare_folder_whose_labels_are_never_opened(folder, tmp_pat
     save_image(folder / 'deep/er/c.WebP')
     (folder / 'deep/loop').symlink_to(folder)
     target = dict(reader=[dict(type='FolderReader', root=str(folder))] * 2)
-    dataset = DualDomainDataset(dict(reader=make_coco(tmp_path / 'day', 2)), target, classes=['car', 'person'], pipeline=PIPELINE)
+    dataset = DualDomainDataset(
+        dict(reader=make_coco(tmp_path / 'day', 2)), target, classes=['car', 'person'], pipeline=PIPELINE
+    )
     samples = [dataset[index]['data_samples'] for index in range(len(dataset))]
-    assert [(each.domain, each.labelled, len(each.gt_instances)) for each in samples] == [(0, True, 2)] * 2 + [(1, False, 0)] * 6
+    assert [(each.domain, each.labelled, len(each.gt_instances)) for each in samples] == [(0, True, 2)] * 2 + [
+        (1, False, 0)
+    ] * 6
 
 
 def test_a_stock_target_loses_its_labels_and_keeps_its_empty_images(folder, tmp_path):
     file = write(folder / 'x.json', coco(annotations=dict(area=1)))
-    target = dict(type='CocoDataset', ann_file=str(file), data_prefix=dict(img=str(folder / 'images')), metainfo=dict(classes=CLASSES))
+    target = dict(
+        type='CocoDataset',
+        ann_file=str(file),
+        data_prefix=dict(img=str(folder / 'images')),
+        metainfo=dict(classes=CLASSES),
+    )
     source = dict(reader=make_coco(tmp_path / 'day', 1), classes=['car', 'person'])
     dataset = DualDomainDataset(source, target | dict(filter_cfg=dict(filter_empty_gt=True)), pipeline=PIPELINE)
     assert [len(dataset[index]['data_samples'].gt_instances) for index in range(len(dataset))] == [2, 0, 0]

@@ -7,12 +7,23 @@ from pathlib import Path
 import pytest
 import torch
 import yaml
+from benchmark_trees import make_all
+from helpers import (
+    CONFIGS,
+    NARROW,
+    NARROW_VMAMBA,
+    ROOT,
+    evaluate,
+    low_thresholds,
+    make_coco,
+    make_runner,
+    sample,
+    write,
+)
 from mmengine import Config
 from mmengine.registry import MODELS, DefaultScope
 from mmengine.runner import load_checkpoint
 
-from benchmark_trees import make_all
-from helpers import CONFIGS, NARROW, NARROW_VMAMBA, ROOT, evaluate, low_thresholds, make_coco, make_runner, sample, write
 from mmssm_da.datasets import DataError
 from mmssm_da.models.layers import TextEmbeddings, text
 
@@ -88,18 +99,34 @@ def test_builds_without_a_download(name, monkeypatch):
 
 
 def test_the_model_index_lists_real_configs():
-    listed = {entry['Config'].removeprefix('configs/') for entry in yaml.safe_load((ROOT / 'model-index.yml').read_text())['Models']}
+    files = yaml.safe_load((ROOT / 'model-index.yml').read_text())['Import']
+    listed = {
+        entry['Config'].removeprefix('configs/')
+        for file in files
+        for entry in yaml.safe_load((ROOT / file).read_text())['Models']
+    }
     assert listed == {name for name in EVERY_CONFIG if name.count('/') == 1}
 
 
 @pytest.mark.parametrize(
     ('name', 'training', 'testing'),
-    list(zip(BENCHMARKS, [[3, 9], [3, 3], [3, 3], [3, 2], [2, 3], [2, 3], [4, 4], [4, 2]], [6, 2, 3, 2, 2, 2, 4, 2], strict=True)),
+    list(
+        zip(
+            BENCHMARKS,
+            [[3, 9], [3, 3], [3, 3], [3, 2], [2, 3], [2, 3], [4, 4], [4, 2]],
+            [6, 2, 3, 2, 2, 2, 4, 2],
+            strict=True,
+        )
+    ),
 )
 def test_detection_benchmark(with_data, tmp_path, name, training, testing):
     log, results = few_steps(CONFIGS / f'damamba/{name}.py', tmp_path)
     assert {'image_domain_acc', 'instance_domain_acc', 'target_mask_coverage', 'pseudo_labels'} <= log.keys()
-    assert (results['training']['images'], results['test']['images'], results['selection']) == (training, testing, 'last step')
+    assert (results['training']['images'], results['test']['images'], results['selection']) == (
+        training,
+        testing,
+        'last step',
+    )
     assert 0 <= results['metrics']['per_class']['dog' if 'voc' in name else 'car']['voc11_AP50'] <= 100
 
 
@@ -108,7 +135,9 @@ def test_arms_share_augmentation_and_schedule(name):
     method = Config.fromfile(CONFIGS / f'damamba/{name}.py')
     for arm in ('source_only', 'uda', 'oracle'):
         config = Config.fromfile(CONFIGS / f'damamba/baselines/{name}_{arm}.py')
-        assert all(config[key] == method[key] for key in ('train_cfg', 'optim_wrapper', 'param_scheduler', 'test_dataloader'))
+        assert all(
+            config[key] == method[key] for key in ('train_cfg', 'optim_wrapper', 'param_scheduler', 'test_dataloader')
+        )
         assert config.train_dataloader.dataset.pipeline == method.train_dataloader.dataset.pipeline
         assert config.train_dataloader.batch_size == (2 if arm == 'source_only' else 4)
 
@@ -117,7 +146,10 @@ def test_arms_share_augmentation_and_schedule(name):
     ('name', 'protocol'),
     [
         ('baselines/c2f_source_only', 'Cityscapes train'),
-        ('baselines/c2f_uda', 'Cityscapes train and unlabelled Foggy Cityscapes train at densities [0.005, 0.01, 0.02]'),
+        (
+            'baselines/c2f_uda',
+            'Cityscapes train and unlabelled Foggy Cityscapes train at densities [0.005, 0.01, 0.02]',
+        ),
         ('baselines/k2c_oracle', 'KITTI training and labelled (oracle) Cityscapes train'),
     ],
 )
@@ -147,7 +179,9 @@ def test_the_papers_schedule(with_data, tmp_path):
     assert [rates[0], rates[5 * steps], rates[20 * steps], rates[-1]] == pytest.approx([1e-6, 1e-3, 1e-3, 1e-5])
 
 
-@pytest.mark.parametrize(('name', 'advice'), [('damamba/c2f', 'leftImg8bit_trainvaltest.zip'), ('dgmamba/pacs', 'Download PACS')])
+@pytest.mark.parametrize(
+    ('name', 'advice'), [('damamba/c2f', 'leftImg8bit_trainvaltest.zip'), ('dgmamba/pacs', 'Download PACS')]
+)
 def test_without_data_it_says_what_to_download(tmp_path, monkeypatch, name, advice):
     monkeypatch.setenv('MMSSM_DA_DATA', str(tmp_path / 'nothing'))
     with pytest.raises(DataError, match=advice) as error:
@@ -159,9 +193,9 @@ def test_without_data_it_says_what_to_download(tmp_path, monkeypatch, name, advi
     ('name', 'target'),
     [
         ('pacs', 'sketch'), ('vlcs', 'VOC2007'), ('office_home', 'Real World'), ('terra_incognita', 'location_100'),
-        ('domain_net', 'sketch'), ('demo', 'fog'), ('variants/pacs_released', 'sketch'), ('variants/pacs_vmamba', 'sketch'),
-        ('ablations/pacs_pfs_only', 'sketch'), ('ablations/pacs_dci_only', 'sketch'), ('ablations/pacs_hsm_20', 'sketch'),
-        ('ablations/pacs_spr_block3', 'sketch'),
+        ('domain_net', 'sketch'), ('demo', 'fog'), ('variants/pacs_released', 'sketch'),
+        ('variants/pacs_vmamba', 'sketch'), ('ablations/pacs_pfs_only', 'sketch'), ('ablations/pacs_hsm_20', 'sketch'),
+        ('ablations/pacs_dci_only', 'sketch'), ('ablations/pacs_spr_block3', 'sketch'),
     ],
 )  # fmt: skip
 def test_generalization_benchmark(with_data, tmp_path, name, target):
@@ -190,7 +224,11 @@ def test_a_stock_checkpoint_gives_the_stock_detections(tmp_path, name):
     config = shrink(Config.fromfile(ROOT / f'projects/{name}/config.py'))
     config.model.test_cfg.get('rcnn', config.model.test_cfg).update(score_thr=0.0, min_bbox_size=-1)
     config.model.test_cfg.get('rpn', {}).update(max_per_img=50)
-    stock = {key: value for key, value in config.model.items() if key not in ('detector', 'classes', 'ia_ssm', 'oa_ssm', 'objectives')}
+    stock = {
+        key: value
+        for key, value in config.model.items()
+        if key not in ('detector', 'classes', 'ia_ssm', 'oa_ssm', 'objectives')
+    }
     stock |= {'neck': config.model.neck.neck.neck} if name == 'ssm_necks' else {'type': config.model.detector}
     with DefaultScope.overwrite_default_scope(config.default_scope):
         plain, ours = MODELS.build(type(config.model)(stock)), MODELS.build(config.model)
@@ -200,7 +238,11 @@ def test_a_stock_checkpoint_gives_the_stock_detections(tmp_path, name):
     images = torch.randn(1, 3, 64, 96).contiguous(memory_format=torch.channels_last)
     with torch.no_grad():
         expected, found = (
-            model.to(memory_format=torch.channels_last).eval().predict(images, [sample(shape=(64, 96))])[0].pred_instances for model in (plain, ours)
+            model.to(memory_format=torch.channels_last)
+            .eval()
+            .predict(images, [sample(shape=(64, 96))])[0]
+            .pred_instances
+            for model in (plain, ours)
         )
     assert len(expected) > 0
     assert torch.equal(found.bboxes, expected.bboxes)
@@ -230,7 +272,9 @@ def test_vmamba_under_mask_rcnn(tmp_path):
 
     def use_it(config):
         for name in ('train', 'val', 'test'):
-            config[f'{name}_dataloader'].dataset.update(ann_file=file, data_prefix=dict(img=str(tmp_path)), metainfo=dict(classes=('car', 'person')))
+            config[f'{name}_dataloader'].dataset.update(
+                ann_file=file, data_prefix=dict(img=str(tmp_path)), metainfo=dict(classes=('car', 'person'))
+            )
         config.val_evaluator.ann_file = config.test_evaluator.ann_file = file
         config.model.roi_head.bbox_head.num_classes = config.model.roi_head.mask_head.num_classes = 2
         config.model.test_cfg.rpn.max_per_img = config.model.train_cfg.rpn_proposal.max_per_img = 10

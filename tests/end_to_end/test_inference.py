@@ -3,10 +3,10 @@
 import shutil
 
 import pytest
+from helpers import classification_config, detection_config, last_checkpoint, make_coco, save_image, train
 from mmdet.apis import DetInferencer, inference_detector, init_detector
 from mmpretrain import ImageClassificationInferencer
 
-from helpers import classification_config, detection_config, last_checkpoint, make_coco, save_image, train
 from mmssm_da.models.layers import text
 
 
@@ -15,7 +15,13 @@ def test_detection(tmp_path, monkeypatch):
     monkeypatch.setattr(text, 'run_clip', lambda texts: text.embed(['car', 'bus', 'cat', 'dog'][: len(texts)]))
     readers = [make_coco(tmp_path / 'data' / name, classes=classes) for name in ('day', 'night')]
     named = dict(dataset=dict(classes=classes))
-    config = detection_config(tmp_path, *readers, model=dict(classes=classes, test_cfg=dict(score_thr=0.0)), train_dataloader=named, test_dataloader=named)
+    config = detection_config(
+        tmp_path,
+        *readers,
+        model=dict(classes=classes, test_cfg=dict(score_thr=0.0)),
+        train_dataloader=named,
+        test_dataloader=named,
+    )
     train(config)
     shutil.rmtree(tmp_path / 'data')
     monkeypatch.setattr(text, '_known', {})
@@ -33,5 +39,7 @@ def test_classification(tmp_path):
     train(config := classification_config(tmp_path, model=dict(backbone=dict(pretrained=None))))
     shutil.rmtree(tmp_path / 'tree')
     config.model.backbone.pretrained = 'vmamba_0220_tiny'  # Only training may fetch it.
-    (result,) = ImageClassificationInferencer(config, pretrained=last_checkpoint(config))(str(save_image(tmp_path / 'new.jpg')))
+    (result,) = ImageClassificationInferencer(config, pretrained=last_checkpoint(config))(
+        str(save_image(tmp_path / 'new.jpg'))
+    )
     assert result['pred_class'] == ['cat', 'dog'][result['pred_scores'].argmax()]

@@ -7,7 +7,6 @@ import sysconfig
 import venv
 
 import pytest
-
 from helpers import ROOT, python, write
 
 CONFIG = """\
@@ -43,7 +42,11 @@ def test_install(tmp_path, checkout, way):
         python('-m', 'build', '--no-isolation', '--outdir', tmp_path / 'dist', checkout)  # From the sdist.
         source = list((tmp_path / 'dist').glob('*-py3-none-any.whl'))
     elif way == 'git':
-        for command in (['init'], ['add', '.'], ['-c', 'user.name=Test', '-c', 'user.email=test@example.com', 'commit', '-m', 'Test']):
+        for command in (
+            ['init'],
+            ['add', '.'],
+            ['-c', 'user.name=Test', '-c', 'user.email=test@example.com', 'commit', '-m', 'Test'],
+        ):
             subprocess.run(['git', *command], cwd=checkout, check=True, capture_output=True)
         source = [f'git+file://{checkout}']
     else:

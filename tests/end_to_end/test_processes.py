@@ -7,11 +7,12 @@ from pathlib import Path
 
 import pytest
 import torch
-
 from helpers import ROOT, classification_config, detection_config, last_checkpoint, python, same_weights, write
 
 WITH_SPIES = dict(os.environ, PYTHONPATH=str(ROOT / 'tests'), OMP_NUM_THREADS='1')
-METHODS = pytest.mark.parametrize(('make_config', 'package'), [(detection_config, 'mmdet'), (classification_config, 'mmpretrain')])
+METHODS = pytest.mark.parametrize(
+    ('make_config', 'package'), [(detection_config, 'mmdet'), (classification_config, 'mmpretrain')]
+)
 
 
 def mim(command, package, config, folder, *options, hook=None, check=True):
@@ -19,7 +20,9 @@ def mim(command, package, config, folder, *options, hook=None, check=True):
     config.custom_imports = dict(imports=['mmssm_da', 'spy_hooks'])
     config.custom_hooks = [*config.get('custom_hooks', ()), *([hook] if hook else [])]
     config.dump(folder / 'config.py')
-    return python('-m', 'mim', command, package, folder / 'config.py', *options, env=WITH_SPIES, cwd=folder, check=check)
+    return python(
+        '-m', 'mim', command, package, folder / 'config.py', *options, env=WITH_SPIES, cwd=folder, check=check
+    )
 
 
 def two_ranks():
@@ -31,13 +34,15 @@ def two_ranks():
 def assert_disjoint_data_and_equal_weights(config):
     first, second = (torch.load(Path(config.work_dir, f'rank{rank}.pth')) for rank in (0, 1))
     assert first['images'] and not set(first['images']) & set(second['images'])
-    assert same_weights(first['parameters'], second['parameters'])
+    assert same_weights(first['weights'], second['weights'])
     return first, second
 
 
 def test_damamba_with_a_rank_that_has_nothing_to_learn_from(tmp_path):
     config = detection_config(tmp_path, optim_wrapper=dict(accumulative_counts=2))
-    config.model.update(backbone=dict(type='VMamba', arch=dict(width=8, depths=(1, 1, 1, 1)), out_indices=(1, 2, 3), with_cp=True))
+    config.model.update(
+        backbone=dict(type='VMamba', arch=dict(width=8, depths=(1, 1, 1, 1)), out_indices=(1, 2, 3), with_cp=True)
+    )
     config.model.ia_ssm.stages = [f'layers.{stage}.blocks' for stage in (1, 2, 3)]
     mim('train', 'mmdet', config, tmp_path, *two_ranks(), '--amp', hook=dict(type='RankSpyHook', starve=1))
     fed, starved = assert_disjoint_data_and_equal_weights(config)
@@ -49,11 +54,25 @@ def test_damamba_with_a_rank_that_has_nothing_to_learn_from(tmp_path):
 
 @pytest.mark.parametrize('backbone', ['vmamba', 'resnet'])
 def test_dgmamba_with_checkpointing_and_accumulation(tmp_path, backbone):
-    config = classification_config(tmp_path, optim_wrapper=dict(accumulative_counts=2), model=dict(backbone=dict(with_cp=True)))
+    config = classification_config(
+        tmp_path, optim_wrapper=dict(accumulative_counts=2), model=dict(backbone=dict(with_cp=True))
+    )
     if backbone == 'resnet':
-        config.model.backbone = dict(type='ResNet', depth=18, base_channels=16, stem_channels=16, with_cp=True, norm_cfg=dict(type='SyncBN'))
-        config.custom_hooks = [dict(type='PatchRefiningHook', layer='backbone.layer1', cam_layer='backbone.layer3', start=0)]
-    mim('train', 'mmpretrain', config, tmp_path, *two_ranks(), *['--amp'] * (backbone == 'resnet'), hook=dict(type='RankSpyHook'))
+        config.model.backbone = dict(
+            type='ResNet', depth=18, base_channels=16, stem_channels=16, with_cp=True, norm_cfg=dict(type='SyncBN')
+        )
+        config.custom_hooks = [
+            dict(type='PatchRefiningHook', layer='backbone.layer1', cam_layer='backbone.layer3', start=0)
+        ]
+    mim(
+        'train',
+        'mmpretrain',
+        config,
+        tmp_path,
+        *two_ranks(),
+        *['--amp'] * (backbone == 'resnet'),
+        hook=dict(type='RankSpyHook'),
+    )
     assert_disjoint_data_and_equal_weights(config)
 
 

@@ -21,8 +21,15 @@ def scenes(seed, special, detections=25):
         near = rng.randint(len(truth) + 1, size=rng.randint(detections))
         boxes = np.vstack([truth, [[5, 5, 40, 40]]])[near] + rng.uniform(-6, 6, (len(near), 4))
         guesses = np.where(rng.rand(len(near)) < 0.8, np.append(labels, 3)[near], 0)
-        found = dict(bboxes=torch.tensor(boxes).float(), scores=torch.tensor(rng.rand(len(near))).float(), labels=torch.tensor(guesses))
-        instances = [dict(bbox=box, bbox_label=label, ignore_flag=kind > 0, kind=kind) for box, label, kind in zip(truth, labels, kinds, strict=True)]
+        found = dict(
+            bboxes=torch.tensor(boxes).float(),
+            scores=torch.tensor(rng.rand(len(near))).float(),
+            labels=torch.tensor(guesses),
+        )
+        instances = [
+            dict(bbox=box, bbox_label=label, ignore_flag=kind > 0, kind=kind)
+            for box, label, kind in zip(truth, labels, kinds, strict=True)
+        ]
         samples.append(dict(pred_instances=found, instances=instances))
     return samples
 
@@ -44,10 +51,20 @@ def test_against_pycocotools(seed, detections):
 
     for image, each in enumerate(samples):
         for box in each['instances']:
-            truth.append(entry(image, box['bbox_label'], box['bbox']) | dict(id=len(truth) + 1, iscrowd=int(box['kind'])))
-        found += [entry(image, label, box) | dict(score=float(value)) for box, value, label in zip(*each['pred_instances'].values(), strict=True)]
+            truth.append(
+                entry(image, box['bbox_label'], box['bbox']) | dict(id=len(truth) + 1, iscrowd=int(box['kind']))
+            )
+        found += [
+            entry(image, label, box) | dict(score=float(value))
+            for box, value, label in zip(*each['pred_instances'].values(), strict=True)
+        ]
     coco = COCO()
-    coco.dataset = dict(info={}, images=[dict(id=i) for i in range(len(samples))], categories=[dict(id=i) for i in range(4)], annotations=truth)
+    coco.dataset = dict(
+        info={},
+        images=[dict(id=i) for i in range(len(samples))],
+        categories=[dict(id=i) for i in range(4)],
+        annotations=truth,
+    )
     coco.createIndex()
     theirs = COCOeval(coco, coco.loadRes(found), 'bbox')
     theirs.evaluate()
@@ -55,7 +72,9 @@ def test_against_pycocotools(seed, detections):
     theirs.summarize()
     ours = score(samples)
     assert [ours['coco_mAP'], ours['coco_AP50']] == pytest.approx(100 * theirs.stats[:2])
-    assert ours['per_class']['b']['coco_AP50'] == pytest.approx(100 * theirs.eval['precision'][0, :, 1, 0, 2].mean(), abs=0.006)
+    assert ours['per_class']['b']['coco_AP50'] == pytest.approx(
+        100 * theirs.eval['precision'][0, :, 1, 0, 2].mean(), abs=0.006
+    )
     assert 'never seen' not in ours['per_class']
 
 
@@ -64,9 +83,13 @@ def test_against_pycocotools(seed, detections):
 def test_against_mmdet(seed, form, mode):
     samples, truth, found = scenes(seed, Kind.DIFFICULT), [], []
     for each in samples:
-        boxes, labels, hard = (np.array([box[key] for box in each['instances']]) for key in ('bbox', 'bbox_label', 'ignore_flag'))
+        boxes, labels, hard = (
+            np.array([box[key] for box in each['instances']]) for key in ('bbox', 'bbox_label', 'ignore_flag')
+        )
         boxes, hard = boxes.reshape(-1, 4), hard.astype(bool)
-        truth.append(dict(bboxes=boxes[~hard], labels=labels[~hard], bboxes_ignore=boxes[hard], labels_ignore=labels[hard]))
+        truth.append(
+            dict(bboxes=boxes[~hard], labels=labels[~hard], bboxes_ignore=boxes[hard], labels_ignore=labels[hard])
+        )
         boxes, values, labels = (x.numpy() for x in each['pred_instances'].values())
         found.append([np.hstack([boxes, values[:, None]])[labels == label] for label in range(4)])
     expected, _ = eval_map(found, truth, eval_mode=mode, logger='silent', nproc=1)
@@ -80,5 +103,7 @@ def test_no_detections_scores_zero():
 
 def test_accuracy_weighs_domains_equally():
     rows = [('art', 0, 0), ('art', 0, 0), ('art', 1, 1), ('photo', 1, 0)]
-    results = score([dict(zip(('domain_name', 'gt_label', 'pred_label'), row, strict=True)) for row in rows], DomainAccuracy)
+    results = score(
+        [dict(zip(('domain_name', 'gt_label', 'pred_label'), row, strict=True)) for row in rows], DomainAccuracy
+    )
     assert results == dict(accuracy=50, per_domain=dict(art=100, photo=0), per_class=dict(a=100, b=50))

@@ -2,12 +2,12 @@ import copy
 
 import pytest
 import torch
+from helpers import detector, low_thresholds, randomise_zeros, sample
 from mmengine import Config
 from mmengine.logging import MessageHub
 from mmengine.registry import MODELS
 from mmengine.structures import InstanceData
 
-from helpers import detector, low_thresholds, randomise_zeros, sample
 from mmssm_da.models.adaptation import heads, report
 from mmssm_da.models.adaptation.heads import DenseHeads, Labels
 
@@ -38,7 +38,9 @@ def test_objective_has_the_terms_of_equation_16():
 
 def test_position_in_the_batch_means_nothing():
     model, (images, samples), order = eager_detector(), batch(), [3, 1, 2, 0]
-    assert values(model.loss(images, samples)).expected == values(model.loss(images[order], [samples[i] for i in order]))
+    assert values(model.loss(images, samples)).expected == values(
+        model.loss(images[order], [samples[i] for i in order])
+    )
 
 
 def test_balance_does_not_change_with_batch_or_world_size(monkeypatch):
@@ -49,7 +51,9 @@ def test_balance_does_not_change_with_batch_or_world_size(monkeypatch):
     # The head divides by the sum of its soft targets only once that is above 1.
     monkeypatch.setattr(model.bbox_head.assigner, 'beta', 0.0)
     samples = [sample([[0, 0, 64, 64]], [0], domain) for domain in (0, 1, 0, 1)]
-    model.bbox_head.assigner.register_forward_hook(lambda _, __, out: out | {'assigned_scores': (out['assigned_scores'] > 0).float()})
+    model.bbox_head.assigner.register_forward_hook(
+        lambda _, __, out: out | {'assigned_scores': (out['assigned_scores'] > 0).float()}
+    )
     expected = values(model.loss(images, samples))
     assert values(model.loss(images.repeat(3, 1, 1, 1), samples * 3)).expected == expected
     monkeypatch.setattr(heads, 'get_world_size', lambda: 8)
@@ -130,10 +134,15 @@ def test_ia_ssm_is_inline():
 @torch.no_grad()
 def test_detections_do_not_depend_on_companions():
     model = randomise_zeros(detector(test_cfg=dict(score_thr=0.0, max_per_img=5))).eval()
-    small, large = torch.randint(256, (3, 50, 60), dtype=torch.uint8), torch.randint(256, (3, 96, 128), dtype=torch.uint8)
+    small, large = (
+        torch.randint(256, (3, 50, 60), dtype=torch.uint8),
+        torch.randint(256, (3, 96, 128), dtype=torch.uint8),
+    )
 
     def detect(*images):
-        return model.test_step(dict(inputs=list(images), data_samples=[sample(shape=image.shape[1:]) for image in images]))
+        return model.test_step(
+            dict(inputs=list(images), data_samples=[sample(shape=image.shape[1:]) for image in images])
+        )
 
     alone, together = detect(small)[0].pred_instances, detect(large, small)[1].pred_instances
     assert len(alone) == 5
@@ -171,11 +180,16 @@ def test_bad_settings(options, message):
 
 @pytest.mark.parametrize(
     ('base', 'classes', 'error', 'message'),
-    [('yolox/yolox_nano_8xb8-300e_coco.py', 80, TypeError, 'need no objectness'), ('rtmdet/rtmdet_tiny_8xb32-300e_coco.py', 2, ValueError, 'num_classes=80')],
+    [
+        ('yolox/yolox_nano_8xb8-300e_coco.py', 80, TypeError, 'need no objectness'),
+        ('rtmdet/rtmdet_tiny_8xb32-300e_coco.py', 2, ValueError, 'num_classes=80'),
+    ],
 )
 def test_unfit_stock_detectors_are_refused(base, classes, error, message):
     import mmdet
 
     stock = Config.fromfile(f'{mmdet.__path__[0]}/.mim/configs/{base}').model
     with pytest.raises(error, match=message):
-        MODELS.build(dict(stock, type='DomainAdaptiveDetector', detector=stock.type, classes=list(map(str, range(classes)))))
+        MODELS.build(
+            dict(stock, type='DomainAdaptiveDetector', detector=stock.type, classes=list(map(str, range(classes))))
+        )

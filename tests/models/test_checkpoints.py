@@ -4,10 +4,10 @@ import json
 
 import pytest
 import torch
+from helpers import NARROW_VMAMBA, detector, randomise_zeros, same_weights
 from mmengine.registry import MODELS
 from mmengine.runner import load_checkpoint
 
-from helpers import NARROW_VMAMBA, detector, randomise_zeros, same_weights
 from mmssm_da.models import record
 from mmssm_da.models.yolo_world import YOLOWorld
 
@@ -24,11 +24,17 @@ def save(tmp_path):
 def published(size):
     """Random weights under the keys of a published YOLO-World."""
     weights = YOLOWorld(['car'], size).state_dict()
-    weights = {key.replace('backbone.', 'backbone.image_model.'): x for key, x in weights.items() if not key.endswith('vectors')}
+    weights = {
+        key.replace('backbone.', 'backbone.image_model.'): x
+        for key, x in weights.items()
+        if not key.endswith('vectors')
+    }
     return weights | {'backbone.text_model.model.text_projection.weight': torch.zeros(1)}
 
 
-@pytest.mark.parametrize(('size', 'count'), [('s', 12_759_864), ('m', 28_376_142), ('l', 46_832_034), ('x', 72_886_361)])
+@pytest.mark.parametrize(
+    ('size', 'count'), [('s', 12_759_864), ('m', 28_376_142), ('l', 46_832_034), ('x', 72_886_361)]
+)
 def test_yolo_world_has_the_official_number_of_parameters(size, count):
     with torch.device('meta'):
         model = YOLOWorld(list('abcdefgh'), size)
@@ -87,7 +93,10 @@ def test_round_trip_and_record(save):
         (dict(oa_ssm=dict(type='OASSM', template='{}')), 'trained with the prompts'),
         (dict(oa_ssm=None), r'unexpected \(first: oa_ssm'),
         (dict(ia_ssm=dict(type='IASSM', stages=['stage2', 'stage3'])), r'unexpected \(first: ia_ssm.stage4'),
-        (dict(ia_ssm=dict(type='IASSM', stages=['stage1', 'stage2', 'stage3', 'stage4'])), r'missing \(first: ia_ssm.stage1'),
+        (
+            dict(ia_ssm=dict(type='IASSM', stages=['stage1', 'stage2', 'stage3', 'stage4'])),
+            r'missing \(first: ia_ssm.stage1',
+        ),
     ],
 )
 def test_another_config_is_refused(save, options, message):
@@ -121,7 +130,9 @@ def test_a_newer_format_is_refused(save, monkeypatch):
 def classifier(classes=None, outputs=2):
     head = dict(type='LinearClsHead', in_channels=128, num_classes=outputs)
     backbone = dict(type='VMamba', arch=NARROW_VMAMBA)
-    return MODELS.build(dict(_scope_='mmpretrain', type='CheckedImageClassifier', classes=classes, backbone=backbone, head=head))
+    return MODELS.build(
+        dict(_scope_='mmpretrain', type='CheckedImageClassifier', classes=classes, backbone=backbone, head=head)
+    )
 
 
 def test_a_classifier_keeps_and_checks_its_classes(save):

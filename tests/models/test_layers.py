@@ -3,9 +3,9 @@ import copy
 import pytest
 import torch
 import torch.nn.functional as F
+from helpers import randomise_zeros, relative_error
 from mmengine.registry import MODELS
 
-from helpers import randomise_zeros, relative_error
 from mmssm_da.models.layers import IASSM, OASSM, ImageMamba, TextEmbeddings, reverse_gradient, text
 
 CLASSES = ['car', 'person', 'bus']
@@ -40,9 +40,13 @@ def test_equals_the_papers_equations(kind):
         prompt = block.prompt.expand_as(pixels)  # Eq. 8
     else:
         block = randomise_zeros(OASSM(16, CLASSES))
-        prompt = block.similarity(pixels) @ block.project_prototypes(text.embed([f'A photo of {name}' for name in CLASSES]))  # Eq. 13
+        prompt = block.similarity(pixels) @ block.project_prototypes(
+            text.embed([f'A photo of {name}' for name in CLASSES])
+        )  # Eq. 13
     for_ssm, for_conv = block.reduce(torch.cat([pixels, prompt], -1)).split(8, -1)  # Eq. 9
-    expected = block.restore(torch.cat([block.pipelines['ssm'](for_ssm), block.pipelines['conv'](for_conv)], -1))  # Eqs. 10-12
+    expected = block.restore(
+        torch.cat([block.pipelines['ssm'](for_ssm), block.pipelines['conv'](for_conv)], -1)
+    )  # Eqs. 10-12
     assert relative_error(block(x) - x, expected.permute(0, 3, 1, 2)) < 1e-5
 
 
@@ -76,7 +80,10 @@ def test_shipped_embeddings_are_clips():
     car, truck, cat = text.embed(['A photo of car', 'A photo of truck', 'A photo of cat'])
     assert car.norm().item() == pytest.approx(1, abs=1e-5)
     assert 0.8 < car @ cat < car @ truck < 0.95
-    assert TextEmbeddings(['tvmonitor', 'traffic_light'], 'A photo of {}').texts == ['A photo of tv monitor', 'A photo of traffic light']
+    assert TextEmbeddings(['tvmonitor', 'traffic_light'], 'A photo of {}').texts == [
+        'A photo of tv monitor',
+        'A photo of traffic light',
+    ]
 
 
 def test_other_classes_are_embedded_once_and_kept_in_the_checkpoint(monkeypatch):
@@ -93,7 +100,14 @@ def test_other_classes_are_embedded_once_and_kept_in_the_checkpoint(monkeypatch)
     assert calls == [['kärry {0}']]
 
 
-@pytest.mark.parametrize(('options', 'message'), [(dict(ssm=False, conv=False), 'both be off'), (dict(structure='x'), 'structure'), (dict(directions=3), '1, 2 or 4')])
+@pytest.mark.parametrize(
+    ('options', 'message'),
+    [
+        (dict(ssm=False, conv=False), 'both be off'),
+        (dict(structure='x'), 'structure'),
+        (dict(directions=3), '1, 2 or 4'),
+    ],
+)
 def test_bad_options(options, message):
     with pytest.raises(ValueError, match=message):
         IASSM(8, **options)

@@ -2,12 +2,12 @@ import copy
 
 import pytest
 import torch
+from helpers import NARROW_VMAMBA, relative_error, same_weights
 from hypothesis import given
 from hypothesis import strategies as st
 from mmengine.registry import MODELS
 from mmpretrain.structures import DataSample
 
-from helpers import NARROW_VMAMBA, relative_error, same_weights
 from mmssm_da.models.generalization import PatchRefiner
 from mmssm_da.models.generalization.context import choose_donors, context_positions, move_context
 from mmssm_da.models.generalization.grad_cam import grad_cam
@@ -16,8 +16,25 @@ from mmssm_da.models.generalization.tokens import feature_tokens, patch_tokens
 BACKBONES = {
     'vmamba': (dict(type='VMamba', arch=dict(NARROW_VMAMBA, drop_path_rate=0), with_cp=True), 128, 'patch_embed'),
     'resnet': (dict(type='ResNet', depth=18, base_channels=8, stem_channels=8, with_cp=True), 64, 'layer1'),
-    'swin': (dict(type='SwinTransformer', arch=dict(embed_dims=8, depths=[1] * 4, num_heads=[1] * 4), window_size=2, drop_path_rate=0), 64, 'stages.0'),
-    'vit': (dict(type='VisionTransformer', arch=dict(embed_dims=8, num_layers=2, num_heads=1, feedforward_channels=8), img_size=64), 8, 'layers.0'),
+    'swin': (
+        dict(
+            type='SwinTransformer',
+            arch=dict(embed_dims=8, depths=[1] * 4, num_heads=[1] * 4),
+            window_size=2,
+            drop_path_rate=0,
+        ),
+        64,
+        'stages.0',
+    ),
+    'vit': (
+        dict(
+            type='VisionTransformer',
+            arch=dict(embed_dims=8, num_layers=2, num_heads=1, feedforward_channels=8),
+            img_size=64,
+        ),
+        8,
+        'layers.0',
+    ),
 }
 
 
@@ -33,11 +50,20 @@ def batch(domains=(0, 1, 2, 0)):
     return torch.randn(len(domains), 3, 64, 64), samples
 
 
-@given(st.lists(st.integers(0, 2), min_size=1, max_size=12), st.integers(1, 40), st.booleans(), st.sampled_from([0.0, 0.2, 1.0]))
+@given(
+    st.lists(st.integers(0, 2), min_size=1, max_size=12),
+    st.integers(1, 40),
+    st.booleans(),
+    st.sampled_from([0.0, 0.2, 1.0]),
+)
 def test_context_moves(domains, length, shuffle, ratio):
     torch.manual_seed(length)
     count, domains = len(domains), torch.tensor(domains)
-    tokens, cam, confidence = torch.arange(count * length).view(count, length, 1), torch.randn(count, length), torch.randn(count)
+    tokens, cam, confidence = (
+        torch.arange(count * length).view(count, length, 1),
+        torch.randn(count, length),
+        torch.randn(count),
+    )
     context, donors = context_positions(cam, 0.25), choose_donors(confidence, ratio, domains)
     before, after = tokens[..., 0], move_context(tokens, context, donors, shuffle)[..., 0]
     is_context = cam.argsort(1).argsort(1) < length // 4
@@ -67,7 +93,9 @@ def test_grad_cam_by_hand():
     assert relative_error(cam, torch.einsum('bchw,bc->bhw', activation, weights[[3, 1]]) / 9) < 1e-6
 
 
-@pytest.mark.parametrize(('shape', 'grid'), [((2, 5, 4, 6), (4, 6)), ((2, 4, 6, 32), (4, 6)), ((2, 24, 5), (4, 6)), ((2, 25, 5), (4, 6))])
+@pytest.mark.parametrize(
+    ('shape', 'grid'), [((2, 5, 4, 6), (4, 6)), ((2, 4, 6, 32), (4, 6)), ((2, 24, 5), (4, 6)), ((2, 25, 5), (4, 6))]
+)
 def test_maps_and_sequences_become_tokens_and_back(shape, grid):
     output = torch.randn(shape)
     tokens = feature_tokens((output, 'size'), (64, 96))
@@ -99,7 +127,9 @@ def test_any_classifier_and_batch(name, on_pixels, domains):
 
 
 @pytest.mark.parametrize('mixed_precision', [False, True])
-@pytest.mark.parametrize(('name', 'cam_layer'), [('resnet', None), ('resnet', 'backbone.layer2'), ('vmamba', 'backbone.layers.1.blocks')])
+@pytest.mark.parametrize(
+    ('name', 'cam_layer'), [('resnet', None), ('resnet', 'backbone.layer2'), ('vmamba', 'backbone.layers.1.blocks')]
+)
 def test_the_probe_leaves_no_trace(name, cam_layer, mixed_precision, monkeypatch):
     """Gradients and BatchNorm statistics equal those of a run that is handed the same map."""
     model, (images, samples), maps = classifier(name), batch(), []
@@ -111,7 +141,9 @@ def test_the_probe_leaves_no_trace(name, cam_layer, mixed_precision, monkeypatch
             loss = refiner.loss(each, each.loss, images, samples)['loss']
         loss.backward()
     assert same_weights(model.state_dict(), twin.state_dict())
-    assert all(torch.equal(ours.grad, theirs.grad) for ours, theirs in zip(model.parameters(), twin.parameters(), strict=True))
+    assert all(
+        torch.equal(ours.grad, theirs.grad) for ours, theirs in zip(model.parameters(), twin.parameters(), strict=True)
+    )
 
 
 def test_dci_alone_leaves_the_other_images_and_picks_by_confidence():

@@ -2,9 +2,9 @@ import copy
 
 import pytest
 import torch
+from helpers import NARROW_VMAMBA, relative_error
 from mmengine.logging import MessageHub
 
-from helpers import NARROW_VMAMBA, relative_error
 from mmssm_da.models.backbones import VMamba
 from mmssm_da.models.backbones.vmamba_variants import VARIANTS, identify
 
@@ -43,20 +43,27 @@ def test_a_wrong_variant_is_named(tmp_path):
 @pytest.mark.parametrize('out_indices', [(3,), (0, 1), (0, 1, 2, 3)])
 def test_a_classifiers_checkpoint_serves_any_stages(tmp_path, out_indices):
     source = narrow()
-    official = {key.replace('outnorm3', 'classifier.norm'): x[..., None, None] if 'fc1.weight' in key else x for key, x in source.state_dict().items()}
+    official = {
+        key.replace('outnorm3', 'classifier.norm'): x[..., None, None] if 'fc1.weight' in key else x
+        for key, x in source.state_dict().items()
+    }
     torch.save({'model': official | {'classifier.head.weight': torch.zeros(9, 128)}}, file := tmp_path / 'official.pth')
     model = VMamba(NARROW_VMAMBA, out_indices=out_indices, pretrained=str(file))
     model.init_weights()
     assert all(torch.equal(x, source.state_dict().get(key, x)) for key, x in model.state_dict().items())
     outputs = model(torch.randn(2, 3, 45, 70))
-    assert [x.shape[1:] for x in outputs] == [[(16, 12, 18), (32, 6, 9), (64, 3, 5), (128, 2, 3)][i] for i in out_indices]
+    assert [x.shape[1:] for x in outputs] == [
+        [(16, 12, 18), (32, 6, 9), (64, 3, 5), (128, 2, 3)][i] for i in out_indices
+    ]
     sum(x.square().sum() for x in outputs).backward()
     assert all(parameter.grad is not None for parameter in model.parameters())
 
 
 def test_frozen_stages():
     model = narrow(frozen_stages=2).train()
-    frozen = {'.'.join(name.split('.')[:2]) for name, parameter in model.named_parameters() if not parameter.requires_grad}
+    frozen = {
+        '.'.join(name.split('.')[:2]) for name, parameter in model.named_parameters() if not parameter.requires_grad
+    }
     assert {name for name in frozen if not name.startswith('patch_embed')} == {'layers.0', 'layers.1'}
     assert [layer.training for layer in model.layers] == [False, False, True, True]
     assert not any(parameter.requires_grad for parameter in model.patch_embed.parameters())
@@ -73,7 +80,14 @@ def test_with_cp_changes_no_gradient():
 
 def test_alpha_zero_is_exactly_plain_vmamba_and_each_rule_differs():
     images = torch.randn(2, 3, 40, 40)
-    rules = [None, dict(alpha=0), dict(alpha=0.25), dict(hard=True), dict(rule='released'), dict(rule='released', hard=True)]
+    rules = [
+        None,
+        dict(alpha=0),
+        dict(alpha=0.25),
+        dict(hard=True),
+        dict(rule='released'),
+        dict(rule='released', hard=True),
+    ]
     plain, zero, *others = (narrow(hss=hss).eval()(images)[0] for hss in rules)
     assert torch.equal(plain, zero)
     assert len({output.sum().item() for output in (plain, *others)}) == 5

@@ -6,13 +6,13 @@ from concurrent.futures import ThreadPoolExecutor
 import numba
 import pytest
 import torch
+from helpers import python, relative_error
+from scan_inputs import make_inputs
 from torch.profiler import ProfilerActivity, profile
 from torch.utils.data import DataLoader
 from torch.utils.flop_counter import FlopCounterMode
 
-from helpers import python, relative_error
 from mmssm_da.ops import selective_scan
-from scan_inputs import make_inputs
 
 
 @pytest.fixture
@@ -25,7 +25,16 @@ def two_threads():
 
 def op_arguments(**shape):
     x = make_inputs(**shape)
-    tensors = x['u'], x['delta'][:, None], x['A'][None], x['B'][:, None, None], x['C'][:, None, None], x['D'][None], x['delta_bias'][None], x['z']
+    tensors = (
+        x['u'],
+        x['delta'][:, None],
+        x['A'][None],
+        x['B'][:, None, None],
+        x['C'][:, None, None],
+        x['D'][None],
+        x['delta_bias'][None],
+        x['z'],
+    )
     return [*(tensor.detach().requires_grad_() for tensor in tensors), 37, True, 0.0, False]
 
 
@@ -98,16 +107,26 @@ def test_runs_in_forked_workers(two_threads):
     inputs = make_inputs(2, 64)
     expected = selective_scan(**inputs, delta_softplus=True)
     loader = DataLoader(
-        range(4), num_workers=2, collate_fn=lambda _: selective_scan(**inputs, delta_softplus=True), multiprocessing_context='fork', timeout=120
+        range(4),
+        num_workers=2,
+        collate_fn=lambda _: selective_scan(**inputs, delta_softplus=True),
+        multiprocessing_context='fork',
+        timeout=120,
     )
     for result in loader:
-        assert relative_error(result, expected) == relative_error(selective_scan(**inputs, delta_softplus=True), expected) == 0
+        assert (
+            relative_error(result, expected)
+            == relative_error(selective_scan(**inputs, delta_softplus=True), expected)
+            == 0
+        )
 
 
 def peak_bytes(job):
     with profile(activities=[ProfilerActivity.CPU], profile_memory=True) as profiler:
         job()
-    events = sorted((e for e in profiler.profiler.kineto_results.events() if e.name() == '[memory]'), key=lambda e: e.start_ns())
+    events = sorted(
+        (e for e in profiler.profiler.kineto_results.events() if e.name() == '[memory]'), key=lambda e: e.start_ns()
+    )
     return max(itertools.accumulate(event.nbytes() for event in events))
 
 
@@ -131,6 +150,7 @@ from mmssm_da.ops.cpu import kernels
 torch.set_num_threads(1)
 x = torch.ones(1, 1, 4, requires_grad=True)
 selective_scan(x, x, -torch.ones(1, 1), x, x).sum().backward()
-print(torch.get_num_threads(), 'mmengine' in sys.modules, kernels.forward_task.signatures, kernels.backward_task.signatures)
+print(torch.get_num_threads(), 'mmengine' in sys.modules)
+print(kernels.forward_task.signatures, kernels.backward_task.signatures)
 """
-    assert python('-c', script).strip().endswith('1 False [] []')
+    assert python('-c', script).strip().endswith('1 False\n[] []')

@@ -4,12 +4,12 @@ import math
 
 import pytest
 import torch
+from helpers import relative_error
 from hypothesis import given
 from hypothesis import strategies as st
-
-from helpers import relative_error
-from mmssm_da.ops import chunked, four_way_scan, interface, scan_routes, selective_scan, selective_scan_reference
 from scan_inputs import LAYOUTS, make_inputs
+
+from mmssm_da.ops import chunked, four_way_scan, interface, scan_routes, selective_scan, selective_scan_reference
 
 
 @pytest.fixture(params=['numba', 'chunked'])
@@ -39,7 +39,16 @@ def test_reference_by_hand():
 
 @pytest.mark.parametrize('layout', LAYOUTS)
 @pytest.mark.parametrize(
-    'shape', [(1, 1, 1, 1), (2, 16, 63, 16), (1, 50, 500, 3), (3, 48, 33, 17, 3), (2, 64, 97, 4, 2), (1, 17, 40, 256), (1, 272, 65, 2)]
+    'shape',
+    [
+        (1, 1, 1, 1),
+        (2, 16, 63, 16),
+        (1, 50, 500, 3),
+        (3, 48, 33, 17, 3),
+        (2, 64, 97, 4, 2),
+        (1, 17, 40, 256),
+        (1, 272, 65, 2),
+    ],
 )
 def test_output_and_gradients(backend, shape, layout):
     assert_close(selective_scan, selective_scan_reference, make_inputs(*shape, layout=layout), delta_softplus=True)
@@ -67,7 +76,9 @@ def test_long_sequence_with_slow_decay():
 @pytest.mark.parametrize('scale', [40, 1e-3])
 def test_extreme_steps(scale):
     inputs = make_inputs()
-    assert_close(selective_scan, selective_scan_reference, inputs | {'delta': inputs['delta'] * scale}, delta_softplus=True)
+    assert_close(
+        selective_scan, selective_scan_reference, inputs | {'delta': inputs['delta'] * scale}, delta_softplus=True
+    )
 
 
 def test_growing_state():
@@ -78,12 +89,16 @@ def test_growing_state():
 def test_constant_and_differently_grouped_matrices(backend):
     inputs = make_inputs(dim=12, groups=2)
     assert_close(selective_scan, selective_scan_reference, inputs | {'B': torch.randn(12, 5)}, delta_softplus=True)
-    assert_close(selective_scan, selective_scan_reference, inputs | {'C': torch.randn(2, 3, 5, 37)}, delta_softplus=True)
+    assert_close(
+        selective_scan, selective_scan_reference, inputs | {'C': torch.randn(2, 3, 5, 37)}, delta_softplus=True
+    )
 
 
 def test_float64_is_exact_and_twice_differentiable():
     inputs = {name: x.double().requires_grad_() for name, x in make_inputs(1, 2, 5, 2).items()}
-    assert relative_error(selective_scan(*inputs.values(), True), selective_scan_reference(*inputs.values(), True)) < 1e-14
+    assert (
+        relative_error(selective_scan(*inputs.values(), True), selective_scan_reference(*inputs.values(), True)) < 1e-14
+    )
     assert torch.autograd.gradgradcheck(lambda *args: selective_scan(*args, True), tuple(inputs.values()))
 
 
@@ -100,7 +115,9 @@ def four_way_reference(u, delta, A, B, C, D, delta_bias, **options):
     by_rows = torch.arange(u.shape[1] * u.shape[2])
     by_columns = by_rows.view(u.shape[1:3]).T.flatten()
     for k, order in enumerate([by_rows, by_columns, by_rows.flip(0), by_columns.flip(0)]):
-        u_k, delta_k, B_k, C_k = (x.flatten(1, 2)[:, order].mT for x in (u, delta[..., k, :], B[..., k, :], C[..., k, :]))
+        u_k, delta_k, B_k, C_k = (
+            x.flatten(1, 2)[:, order].mT for x in (u, delta[..., k, :], B[..., k, :], C[..., k, :])
+        )
         rows = slice(k * dim, (k + 1) * dim)
         y = selective_scan_reference(u_k, delta_k, A[rows], B_k, C_k, D[rows], None, delta_bias[rows], True, **options)
         total = total + y.mT[:, order.argsort()]

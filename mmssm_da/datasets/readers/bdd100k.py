@@ -31,15 +31,21 @@ class BDD100KReader(Reader):
         self.split, self.time_of_day, self.release = split, time_of_day, release
 
     def __str__(self) -> str:
-        return f'BDD100K {self.split}, {self.time_of_day or "all day"}' + (f', {self.release} labels' if self.release else '')
+        return f'BDD100K {self.split}, {self.time_of_day or "all day"}' + (
+            f', {self.release} labels' if self.release else ''
+        )
 
     def records(self) -> Iterator[Record]:
         folder = self.locate(f'images/100k/{self.split}')
-        names = {release: name.format(self.split) for release, name in _FILES.items() if self.release in (None, release)}
+        names = {
+            release: name.format(self.split) for release, name in _FILES.items() if self.release in (None, release)
+        }
         file = self.locate(*names.values())
         self.release = next(release for release, name in names.items() if file.match(name))
         with self.reading(file):
-            for frames in cached_map(_read_frames, [str(file)], f'Boxes of BDD100K {self.split}', self.problems).values():
+            for frames in cached_map(
+                _read_frames, [str(file)], f'Boxes of BDD100K {self.split}', self.problems
+            ).values():
                 for name, time_of_day, boxes in frames:
                     if self.time_of_day in (None, time_of_day):
                         yield Record(str(folder / name), [Box(*box) for box in boxes], str(file))

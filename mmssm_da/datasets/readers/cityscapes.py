@@ -47,7 +47,9 @@ class CityscapesReader(Reader):
 
     def records(self) -> Iterator[Record]:
         images, folder = self.images(), self.locate(f'gtFine/{self.split}')
-        masks = [str(folder / image.parent.name / image.name.split('_leftImg8bit')[0]) + _MASK for image in map(Path, images)]
+        masks = [
+            str(folder / image.parent.name / image.name.split('_leftImg8bit')[0]) + _MASK for image in map(Path, images)
+        ]
         derived = cached_map(_read_mask, sorted(set(masks)), f'Boxes of Cityscapes {self.split}', self.problems)
         for image, mask in zip(images, masks, strict=True):
             if mask in derived:
@@ -65,5 +67,14 @@ def _read_mask(path: str) -> tuple[tuple[int, int], list[Box]]:
         # Instance i of class c has the value 1000 c + i. A bare class id marks a group.
         if extent is not None and (name := NAMES.get(value // 1000 or value)):
             rows, columns = extent
-            boxes.append(Box(name, columns.start, rows.start, columns.stop, rows.stop, Kind.CROWD if value < 1000 else Kind.ORDINARY))
+            boxes.append(
+                Box(
+                    name,
+                    columns.start,
+                    rows.start,
+                    columns.stop,
+                    rows.stop,
+                    Kind.CROWD if value < 1000 else Kind.ORDINARY,
+                )
+            )
     return size, boxes

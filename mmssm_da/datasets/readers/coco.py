@@ -40,7 +40,9 @@ class CocoReader(Reader):
             try:
                 x, y, width, height = map(float, entry['bbox'])
                 kind = Kind.CROWD if int(entry.get('iscrowd') or 0) else Kind.ORDINARY
-                boxes[_key(entry['image_id'])].append(Box(names[_key(entry['category_id'])], x, y, x + width, y + height, kind))
+                boxes[_key(entry['image_id'])].append(
+                    Box(names[_key(entry['category_id'])], x, y, x + width, y + height, kind)
+                )
             except (KeyError, TypeError, ValueError):
                 self.problems.append(Problem(file, f'annotation {number} {_fault(entry, names, images)}.'))
         for key, image in images.items():
@@ -67,4 +69,6 @@ def _fault(entry: dict, names: dict, images: dict) -> str:
     for field, known in (('image_id', images), ('category_id', names)):
         if _key(entry.get(field)) not in known:
             return f'has the {field} {entry.get(field)!r}, which the file does not define'
-    return f'needs a bbox of four numbers and an iscrowd of 0 or 1, not {entry.get("bbox")!r} and {entry.get("iscrowd")!r}'
+    return (
+        f'needs a bbox of four numbers and an iscrowd of 0 or 1, not {entry.get("bbox")!r} and {entry.get("iscrowd")!r}'
+    )

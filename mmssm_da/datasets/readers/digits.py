@@ -48,4 +48,9 @@ def _places(rng: np.random.RandomState) -> Iterator[tuple[int, int, int, int]]:
     for quarter in rng.permutation(4)[: rng.randint(2, 5)].tolist():
         height = rng.randint(22, 42)
         width = round(height * rng.uniform(0.65, 0.9))
-        yield quarter % 2 * half + rng.randint(half - width), quarter // 2 * half + rng.randint(half - height), width, height
+        yield (
+            quarter % 2 * half + rng.randint(half - width),
+            quarter // 2 * half + rng.randint(half - height),
+            width,
+            height,
+        )

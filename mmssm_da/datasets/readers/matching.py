@@ -1,6 +1,8 @@
 """Finds the image that an annotation names, though the name was written on another machine."""
 
 import functools
+import itertools
+import operator
 import os
 from collections import defaultdict
 from pathlib import Path
@@ -62,7 +64,7 @@ def _closest(candidates: list[str], origin: str, *hints: list[str]) -> str:
 
     def likeness(path: str) -> list[int]:
         own, *wanted = ([name for name in names[::-1] if name not in _ROLES] for names in (_parts(path)[:-1], *hints))
-        return [len(os.path.commonprefix([own, names])) for names in wanted]
+        return [len(list(itertools.takewhile(bool, map(operator.eq, own, names)))) for names in wanted]
 
     second, best = sorted(candidates, key=likeness)[-2:]
     if likeness(second) == likeness(best):

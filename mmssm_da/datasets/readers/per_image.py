@@ -37,7 +37,9 @@ class PerImageReader(Reader):
                 if (record := self.parse(file, index)) is None:
                     continue
                 if not record.path:
-                    self.problems.append(Problem(file, f'has no image below {index.folder}, and is left out.', fatal=False))
+                    self.problems.append(
+                        Problem(file, f'has no image below {index.folder}, and is left out.', fatal=False)
+                    )
                     continue
                 if origins.setdefault(record.path, file) != file:
                     raise bad_file(record.path, f'is annotated by both {origins[record.path]} and {file}. Remove one.')

@@ -59,10 +59,16 @@ class VOCSplitReader(Reader):
 def _record(image: str, file: str, tree: ElementTree.Element) -> Record:
     boxes = []
     for element in tree.findall('object'):  # Not its parts, such as hands.
-        left, top, right, bottom = (float(_text(element, f'bndbox/{edge}')) for edge in ('xmin', 'ymin', 'xmax', 'ymax'))
+        left, top, right, bottom = (
+            float(_text(element, f'bndbox/{edge}')) for edge in ('xmin', 'ymin', 'xmax', 'ymax')
+        )
         difficult = (element.findtext('difficult') or '').strip().lower() in ('1', 'true')
         # VOC numbers pixels from 1, and includes the last.
-        boxes.append(Box(_text(element, 'name'), left - 1, top - 1, right, bottom, Kind.DIFFICULT if difficult else Kind.ORDINARY))
+        boxes.append(
+            Box(
+                _text(element, 'name'), left - 1, top - 1, right, bottom, Kind.DIFFICULT if difficult else Kind.ORDINARY
+            )
+        )
     width, height = (round(float((tree.findtext(f'size/{side}') or '').strip() or 0)) for side in ('width', 'height'))
     return Record(image, boxes, file, (width, height) if width and height else None)
 

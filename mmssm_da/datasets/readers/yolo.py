@@ -43,7 +43,9 @@ class YOLOReader(PerImageReader):
         if not rows:
             return Record(image, [], file)
         if (names := self._names_for(os.path.dirname(file))) is None:
-            raise bad_file(self.root, 'has YOLO labels but no class names. Add a classes.txt with one name on each line.')
+            raise bad_file(
+                self.root, 'has YOLO labels but no class names. Add a classes.txt with one name on each line.'
+            )
         return Record(image, [_box(file, number, line, names) for number, line in rows], file, relative=True)
 
     def _names_for(self, folder: str) -> _Names | None:
@@ -51,7 +53,9 @@ class YOLOReader(PerImageReader):
             path = Path(os.path.abspath(folder))
             depth = len(Path(folder).relative_to(self.root).parts) + _LEVELS_ABOVE_ROOT
             found = self._names[folder] = next(filter(None, map(self._names_in, [path, *path.parents[:depth]])), None)
-            self.class_names += [name for name in (found.by_number.values() if found else ()) if name not in self.class_names]
+            self.class_names += [
+                name for name in (found.by_number.values() if found else ()) if name not in self.class_names
+            ]
         return self._names[folder]
 
     def _names_in(self, folder: Path) -> _Names | None:

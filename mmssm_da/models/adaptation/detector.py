@@ -121,14 +121,18 @@ class DomainAdaptiveDetector(BaseDetector):
         image_features, features = self._extract(batch_inputs)
         heads = self.heads_class(self.stock, features, samples, batch_inputs.shape[2:])
         losses = heads.loss([_ground_truth(image, samples[image]) for image in labelled])
-        content = torch.tensor([_content_box(sample) for sample in samples], dtype=torch.float32, device=batch_inputs.device)
+        content = torch.tensor(
+            [_content_box(sample) for sample in samples], dtype=torch.float32, device=batch_inputs.device
+        )
         unlabelled = [image for image in range(len(samples)) if image not in labelled]
         step = Step(image_features, heads, torch.tensor(is_target, device=content.device), unlabelled, content)
         for objective in self.objectives.values():
             losses.update(objective(step))
         return losses
 
-    def predict(self, batch_inputs: Tensor, batch_data_samples: list[DetDataSample], rescale: bool = True) -> list[DetDataSample]:
+    def predict(
+        self, batch_inputs: Tensor, batch_data_samples: list[DetDataSample], rescale: bool = True
+    ) -> list[DetDataSample]:
         """Images of one size go together, without the padding that larger companions brought."""
         by_size = defaultdict(list)
         for image, sample in enumerate(batch_data_samples):
@@ -171,7 +175,9 @@ class DomainAdaptiveDetector(BaseDetector):
         """The backbone's outputs, and the heads' inputs."""
         image_features = self.backbone(images.contiguous(memory_format=self.memory_format))
         pyramid = self.neck(image_features) if self.with_neck else image_features
-        return image_features, tuple(self.oa_ssm[str(i)](x) if str(i) in self.oa_ssm else x for i, x in enumerate(pyramid))
+        return image_features, tuple(
+            self.oa_ssm[str(i)](x) if str(i) in self.oa_ssm else x for i, x in enumerate(pyramid)
+        )
 
     def _as_stock(self, method: str, *args: Any, **kwargs: Any) -> Any:
         """Run a method of the stock detector on our features."""
@@ -190,14 +196,20 @@ class DomainAdaptiveDetector(BaseDetector):
         return [module for module in self.modules() if isinstance(module, TextEmbeddings)]
 
     def _stage_names(self) -> str:
-        names = (name for name, module in self.backbone.named_modules() if name.count('.') < 2 and list(module.children()))
+        names = (
+            name for name, module in self.backbone.named_modules() if name.count('.') < 2 and list(module.children())
+        )
         return ', '.join(filter(None, names))
 
     def _check_class_count(self) -> None:
         for name, module in self.named_modules():
-            count = getattr(module, 'num_classes', None) if name.startswith(('bbox_head', 'roi_head.bbox_head')) else None
+            count = (
+                getattr(module, 'num_classes', None) if name.startswith(('bbox_head', 'roi_head.bbox_head')) else None
+            )
             if count not in (None, len(self.classes)):
-                raise ValueError(f'{name} has num_classes={count}, but there are {len(self.classes)} classes: {self.classes}.')
+                raise ValueError(
+                    f'{name} has num_classes={count}, but there are {len(self.classes)} classes: {self.classes}.'
+                )
 
     @torch.no_grad()
     def _probe(self, stages: Sequence[str]) -> tuple[dict[str, int], Layout]:
@@ -206,7 +218,9 @@ class DomainAdaptiveDetector(BaseDetector):
         for stage in stages:
             if stage not in modules:
                 raise ValueError(f'The backbone has no stage {stage!r}. It has: {self._stage_names()}.')
-            hooks.append(modules[stage].register_forward_hook(lambda _, __, out, key=stage: channels.update({key: out.shape[1]})))
+            hooks.append(
+                modules[stage].register_forward_hook(lambda _, __, out, key=stage: channels.update({key: out.shape[1]}))
+            )
         texts = [text for text in self._texts() if not text.filled]
         for text in texts:
             text.filled = True  # Zeros will do, and need no download.

@@ -27,7 +27,9 @@ class Labels(NamedTuple):
 class Heads(ABC):
     """Runs a detector's heads on ``features``, the maps of a whole batch whose images are of ``size``."""
 
-    def __init__(self, detector: Any, features: Sequence[Tensor], samples: Sequence[DetDataSample], size: torch.Size) -> None:
+    def __init__(
+        self, detector: Any, features: Sequence[Tensor], samples: Sequence[DetDataSample], size: torch.Size
+    ) -> None:
         self.detector, self.features, self.samples, self.size = detector, features, samples, size
 
     @abstractmethod
@@ -79,7 +81,9 @@ class DenseHeads(Heads):
         images = [each.image for each in labels]
         logits, *others = _select(self.outputs, images)
         if any(len(each.ignored) for each in labels):
-            logits = [torch.where(self._ignored_cells(labels, level)[:, None], level.detach(), level) for level in logits]
+            logits = [
+                torch.where(self._ignored_cells(labels, level)[:, None], level.detach(), level) for level in logits
+            ]
         with torch.autocast(logits[0].device.type, enabled=False):
             losses = self.head.loss_by_feat(logits, *others, [each.objects for each in labels], self._metas(images))
         # These mmyolo heads scale their losses up, which would change the balance with our other terms.
@@ -115,11 +119,15 @@ class TwoStageHeads(Heads):
     def loss(self, labels: Sequence[Labels]) -> Losses:
         rpn, images = self.detector.rpn_head, [each.image for each in labels]
         outputs, metas = _select(self.rpn_outputs, images), self._metas(images)
-        boxes = [InstanceData(bboxes=each.objects.bboxes, labels=torch.zeros_like(each.objects.labels)) for each in labels]
+        boxes = [
+            InstanceData(bboxes=each.objects.bboxes, labels=torch.zeros_like(each.objects.labels)) for each in labels
+        ]
         losses = rpn.loss_by_feat(*outputs, boxes, metas, [InstanceData(bboxes=each.ignored) for each in labels])
         proposals = self._propose(images, self.detector.train_cfg.get('rpn_proposal', self.detector.test_cfg.rpn))
         proposals = [found[~_mostly_ignored(found.bboxes, each)] for found, each in zip(proposals, labels, strict=True)]
-        samples = [DetDataSample(metainfo=meta, gt_instances=each.objects) for meta, each in zip(metas, labels, strict=True)]
+        samples = [
+            DetDataSample(metainfo=meta, gt_instances=each.objects) for meta, each in zip(metas, labels, strict=True)
+        ]
         losses = {name if 'rpn' in name else f'rpn_{name}': loss for name, loss in losses.items()}
         return losses | self.detector.roi_head.loss([level[images] for level in self.features], proposals, samples)
 
@@ -128,7 +136,9 @@ class TwoStageHeads(Heads):
         if new := [image for image in images if image not in self._detections]:
             settings, features = self.detector.test_cfg, [level[new] for level in self.features]
             proposals = self._propose(new, settings.rpn)
-            found = self.detector.roi_head.predict_bbox(features, self._metas(new), proposals, settings.rcnn, rescale=False)
+            found = self.detector.roi_head.predict_bbox(
+                features, self._metas(new), proposals, settings.rcnn, rescale=False
+            )
             self._detections.update(zip(new, found, strict=True))
         return [self._detections[image][self._detections[image].scores > min_score] for image in images]
 
@@ -145,7 +155,10 @@ class TwoStageHeads(Heads):
 def cells_in_boxes(boxes: Sequence[Tensor], grid: Sequence[int], size: Sequence[int]) -> Tensor:
     """(B, *grid): the cells whose centre lies in one of that image's xyxy boxes. The grid spans ``size`` pixels."""
     padded = nn.utils.rnn.pad_sequence([each.float() for each in boxes], batch_first=True)[..., None]
-    y, x = ((torch.arange(cells, device=padded.device) + 0.5) * pixels / cells for cells, pixels in zip(grid, size, strict=True))
+    y, x = (
+        (torch.arange(cells, device=padded.device) + 0.5) * pixels / cells
+        for cells, pixels in zip(grid, size, strict=True)
+    )
     left, top, right, bottom = padded.unbind(2)
     return ((top <= y) & (y < bottom)).float().mT @ ((left <= x) & (x < right)).float() > 0
 

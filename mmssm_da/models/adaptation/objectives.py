@@ -58,7 +58,9 @@ class _Alignment(Objective):
     The discriminators learn at full ``weight`` from the first step.
     """
 
-    def __init__(self, channels: Sequence[int], levels: Sequence[int], weight: float, reversal: float = 1.0, **schedule: int) -> None:
+    def __init__(
+        self, channels: Sequence[int], levels: Sequence[int], weight: float, reversal: float = 1.0, **schedule: int
+    ) -> None:
         super().__init__(**schedule)
         if not all(-len(channels) <= level < len(channels) for level in levels):
             raise ValueError(f'{type(self).__name__} has levels={tuple(levels)}, but there are {len(channels)} maps.')
@@ -70,7 +72,9 @@ class _Alignment(Objective):
 class ImageAlignment(_Alignment):
     """DA-Mamba, Eq. 14, on the backbone's outputs at ``levels``: by default the last three, C3 to C5."""
 
-    def __init__(self, layout: Layout, weight: float = 1.0, levels: Sequence[int] = (-3, -2, -1), **options: Any) -> None:
+    def __init__(
+        self, layout: Layout, weight: float = 1.0, levels: Sequence[int] = (-3, -2, -1), **options: Any
+    ) -> None:
         super().__init__(layout.image_channels, levels, weight, **options)
 
     def forward(self, step: Step) -> Losses:
@@ -85,13 +89,21 @@ class InstanceAlignment(_Alignment):
     """DA-Mamba, Eq. 15, on the heads' inputs at ``levels``, where a class's probability exceeds ``threshold``."""
 
     def __init__(
-        self, layout: Layout, weight: float = 0.5, levels: Sequence[int] = (0, 1, 2), threshold: float = 0.5, **options: Any
+        self,
+        layout: Layout,
+        weight: float = 0.5,
+        levels: Sequence[int] = (0, 1, 2),
+        threshold: float = 0.5,
+        **options: Any,
     ) -> None:
         super().__init__(layout.instance_channels, levels, weight, **options)
         self.threshold = threshold
 
     def forward(self, step: Step) -> Losses:
-        features, foreground = [step.heads.features[level] for level in self.levels], step.heads.foreground(self.threshold)
+        features, foreground = (
+            [step.heads.features[level] for level in self.levels],
+            step.heads.foreground(self.threshold),
+        )
         real = [step.real_cells(level) for level in features]
         masks = [cells & foreground[level] for cells, level in zip(real, self.levels, strict=True)]
         loss, accuracy = self.adversary(features, step.is_target, masks, self.reversal * self.strength)

@@ -83,7 +83,9 @@ class VMamba(BaseModule):
         if self.pretrained:
             weights = read_weights(str(self.pretrained))
             if any(key.startswith('backbone.') for key in weights):
-                weights = {key.removeprefix('backbone.'): x for key, x in weights.items() if key.startswith('backbone.')}
+                weights = {
+                    key.removeprefix('backbone.'): x for key, x in weights.items() if key.startswith('backbone.')
+                }
             with naming(self.pretrained):
                 self.load_state_dict(weights)
 
@@ -107,7 +109,9 @@ class VMamba(BaseModule):
 
     def suppressed_fractions(self) -> list[float]:
         """For each stage, the fraction of hidden states that the last pass suppressed."""
-        stages = ([each.suppressed for each in layer.modules() if isinstance(each, FourWayMixer)] for layer in self.layers)
+        stages = (
+            [each.suppressed for each in layer.modules() if isinstance(each, FourWayMixer)] for layer in self.layers
+        )
         return torch.stack([torch.stack(fractions).mean() for fractions in stages]).tolist()
 
     def _frozen_parts(self) -> list[nn.Module]:
@@ -115,10 +119,17 @@ class VMamba(BaseModule):
 
     def _load_from_state_dict(self, state_dict: dict[str, Tensor], prefix: str, *args: Any) -> None:
         """Take official names too, and raise where mmengine would only warn."""
-        given = convert({key.removeprefix(prefix): state_dict.pop(key) for key in list(state_dict) if key.startswith(prefix)})
+        given = convert(
+            {key.removeprefix(prefix): state_dict.pop(key) for key in list(state_dict) if key.startswith(prefix)}
+        )
         variant, own, last = identify(given), self.state_dict(), len(self.layers) - 1
         hint = f'The model has arch={self.arch!r}, and the checkpoint holds arch={variant!r}.' if variant else ''
-        unbuilt = ('head.', 'outnorm', f'layers.{last}.downsample.', *(f'layers.{stage}.' for stage in range(last + 1, 4)))
+        unbuilt = (
+            'head.',
+            'outnorm',
+            f'layers.{last}.downsample.',
+            *(f'layers.{stage}.' for stage in range(last + 1, 4)),
+        )
         given = {key: value for key, value in given.items() if key in own or not key.startswith(unbuilt)}
         expect_same_weights(own, given, hint, optional=[key for key in own if key.startswith('outnorm')])
         state_dict.update({prefix + key: value for key, value in (own | given).items()})
@@ -137,7 +148,9 @@ class _Block(nn.Module):
         self.mlp = None
         if not spec.v0:
             self.norm2 = nn.LayerNorm(width)
-            self.mlp = nn.Sequential(OrderedDict(fc1=nn.Linear(width, 4 * width), act=nn.GELU(), fc2=nn.Linear(4 * width, width)))
+            self.mlp = nn.Sequential(
+                OrderedDict(fc1=nn.Linear(width, 4 * width), act=nn.GELU(), fc2=nn.Linear(4 * width, width))
+            )
 
     def forward(self, pixels: Tensor) -> Tensor:
         if self.with_cp and torch.is_grad_enabled():
@@ -186,4 +199,8 @@ def _stem(spec: Arch) -> nn.Module:
 
 
 def _downsample(width: int, spec: Arch) -> nn.Module:
-    return _PatchMerging(width) if spec.v0 else _numbered({1: nn.Conv2d(width, 2 * width, 3, 2, 1), 3: _MapNorm(2 * width)})
+    return (
+        _PatchMerging(width)
+        if spec.v0
+        else _numbered({1: nn.Conv2d(width, 2 * width, 3, 2, 1), 3: _MapNorm(2 * width)})
+    )

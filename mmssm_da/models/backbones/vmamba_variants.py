@@ -62,6 +62,8 @@ def identify(weights: Mapping[str, Tensor]) -> str | None:
     if f'{mixer}in_proj.weight' not in weights or f'{mixer}A_logs' not in weights:
         return None
     (projected, width), (rows, d_state) = weights[f'{mixer}in_proj.weight'].shape, weights[f'{mixer}A_logs'].shape
-    depths = tuple(sum(key.startswith(f'layers.{stage}.') and key.endswith('.A_logs') for key in weights) for stage in range(4))
+    depths = tuple(
+        sum(key.startswith(f'layers.{stage}.') and key.endswith('.A_logs') for key in weights) for stage in range(4)
+    )
     found = (width, depths, d_state, rows / 4 / width, 2 * projected == rows)
     return next((name for name, arch in VARIANTS.items() if arch[:5] == found), None)

@@ -32,7 +32,9 @@ class CheckedImageClassifier(ImageClassifier):
 
     def name_classes(self, classes: Sequence[str]) -> None:
         if (outputs := getattr(self.head, 'num_classes', len(classes))) != len(classes):
-            raise ValueError(f'model.head.num_classes is {outputs}, but there are {len(classes)} classes: {list(classes)}.')
+            raise ValueError(
+                f'model.head.num_classes is {outputs}, but there are {len(classes)} classes: {list(classes)}.'
+            )
         self.classes = list(classes)
 
     def get_extra_state(self) -> Tensor:
@@ -49,8 +51,12 @@ class CheckedImageClassifier(ImageClassifier):
         # VMamba checks its own weights, and can name the right variant.
         checked = (RECORD_KEY, 'backbone.') if isinstance(self.backbone, VMamba) else RECORD_KEY
         if isinstance(self.backbone, VMamba):
-            self.backbone.load_state_dict({key.removeprefix('backbone.'): x for key, x in given.items() if key.startswith('backbone.')})
-        own, rest = ({key: x for key, x in each.items() if not key.startswith(checked)} for each in (self.state_dict(), given))
+            self.backbone.load_state_dict(
+                {key.removeprefix('backbone.'): x for key, x in given.items() if key.startswith('backbone.')}
+            )
+        own, rest = (
+            {key: x for key, x in each.items() if not key.startswith(checked)} for each in (self.state_dict(), given)
+        )
         expect_same_weights(own, rest, _FINE_TUNE)
         self.classes = record.get('classes') or self.classes
         state_dict.update({prefix + key: value for key, value in given.items()})

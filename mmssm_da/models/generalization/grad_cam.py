@@ -16,7 +16,9 @@ def grad_cam(activation: Tensor, logits: Tensor, labels: Tensor, image_size: Seq
 
     There is no ReLU, which would only tie the lowest positions. No parameter's gradient is touched.
     """
-    (gradient,) = torch.autograd.grad(logits.gather(1, labels[:, None]).float().sum() * _SCALE, activation, retain_graph=True)
+    (gradient,) = torch.autograd.grad(
+        logits.gather(1, labels[:, None]).float().sum() * _SCALE, activation, retain_graph=True
+    )
     features = feature_tokens(activation.detach(), image_size)
     weights = feature_tokens(gradient, image_size).values.float().mean(1, keepdim=True) / _SCALE
     return (features.values.float() * weights).sum(2).unflatten(1, features.grid)

@@ -53,7 +53,9 @@ class PatchRefiner:
             if getattr(self, name) not in choices:
                 raise ValueError(f'{name} must be {choices[0]!r} or {choices[1]!r}, not {getattr(self, name)!r}.')
         if not (0 <= self.context_ratio <= 1 and 0 <= self.dci_ratio <= 1):
-            raise ValueError(f'context_ratio and dci_ratio must be from 0 to 1, not {self.context_ratio} and {self.dci_ratio}.')
+            raise ValueError(
+                f'context_ratio and dci_ratio must be from 0 to 1, not {self.context_ratio} and {self.dci_ratio}.'
+            )
         if not (self.pfs or self.dci):
             raise ValueError('pfs and dci are both off. To train without patch refining, remove the hook.')
 
@@ -62,10 +64,14 @@ class PatchRefiner:
         modules = dict(model.named_modules())
         for name in (self.layer, self.cam_layer):
             if name is not None and name not in modules:
-                shallow = ', '.join(each for each in modules if each.count('.') in (1, 2) and each.startswith('backbone.'))
+                shallow = ', '.join(
+                    each for each in modules if each.count('.') in (1, 2) and each.startswith('backbone.')
+                )
                 raise ValueError(f'The model has no layer {name!r}. It has, for instance: {shallow}.')
         if self.dci and self.donors != 'any' and any(sample.get('domain') is None for sample in samples):
-            raise ValueError("DCI takes donors from other domains, but the samples have no `domain`. Use DomainFolders, or donors='any'.")
+            raise ValueError(
+                "DCI needs other domains, but the samples have no `domain`. Use DomainFolders, or donors='any'."
+            )
 
     def loss(self, model: nn.Module, plain_loss: Loss, images: Tensor, samples: Sequence[DataSample]) -> dict[str, Any]:
         size, labels = images.shape[2:], torch.cat([sample.gt_label for sample in samples])
@@ -84,7 +90,9 @@ class PatchRefiner:
             if self.layer is None:
                 refined = plain_loss(refine(patch_tokens(images, self.patch_size)), samples)
             else:
-                with model.get_submodule(self.layer).register_forward_hook(lambda _, __, x: refine(feature_tokens(x, size))):
+                with model.get_submodule(self.layer).register_forward_hook(
+                    lambda _, __, x: refine(feature_tokens(x, size))
+                ):
                     refined = plain_loss(images, samples)
         return {name: (value + refined[name]) / 2 if 'loss' in name else value for name, value in clean.items()}
 
@@ -106,7 +114,10 @@ class PatchRefiner:
             taps[name] = value if value.requires_grad else value.requires_grad_()  # It may be frozen.
 
         with contextlib.ExitStack() as hooks:
-            modules = {'logits': model.head, 'named' if self.cam_layer else 'backbone': model.get_submodule(self.cam_layer or 'backbone')}
+            modules = {
+                'logits': model.head,
+                'named' if self.cam_layer else 'backbone': model.get_submodule(self.cam_layer or 'backbone'),
+            }
             for name, module in modules.items():
                 hooks.enter_context(module.register_forward_hook(functools.partial(tap, name)))
             if not self.cam_layer and isinstance(layers := getattr(model.backbone, 'layers', None), nn.ModuleList):
@@ -122,7 +133,9 @@ class PatchRefiner:
 
 def _non_reentrant_checkpoints() -> contextlib.AbstractContextManager:
     """Stock backbones' ``with_cp`` is reentrant, which allows neither a probe nor two passes under DDP."""
-    return patch.object(torch.utils.checkpoint, 'checkpoint', functools.partial(torch.utils.checkpoint.checkpoint, use_reentrant=False))
+    return patch.object(
+        torch.utils.checkpoint, 'checkpoint', functools.partial(torch.utils.checkpoint.checkpoint, use_reentrant=False)
+    )
 
 
 @contextlib.contextmanager

@@ -26,7 +26,9 @@ def feature_tokens(output: Any, image_size: Sequence[int]) -> Tokens:
         extra = output.shape[1] - rows * columns
         return Tokens(output[:, extra:], (rows, columns), lambda values: torch.cat([output[:, :extra], values], 1))
     if output.ndim != 4:
-        raise ValueError(f'The layer gives the shape {tuple(output.shape)}, which has no positions. Name an earlier one.')
+        raise ValueError(
+            f'The layer gives the shape {tuple(output.shape)}, which has no positions. Name an earlier one.'
+        )
 
     def distortion(grid: Sequence[int]) -> float:
         return abs(math.log(grid[0] / grid[1] * image_size[1] / image_size[0]))
@@ -57,7 +59,11 @@ def patch_tokens(images: Tensor, side: int) -> Tokens:
 def _grid_of(length: int, image_size: Sequence[int]) -> tuple[int, int]:
     """The grid, at some stride, that has nearly all of a sequence's tokens. The others come first."""
     height, width = image_size
-    grids = [(rounded(height / stride), rounded(width / stride)) for stride in (4, 8, 16, 32, *range(1, 65)) for rounded in (math.ceil, math.floor)]
+    grids = [
+        (rounded(height / stride), rounded(width / stride))
+        for stride in (4, 8, 16, 32, *range(1, 65))
+        for rounded in (math.ceil, math.floor)
+    ]
     fitting = [grid for grid in grids if grid[0] * grid[1] and 0 <= length - grid[0] * grid[1] <= _MAX_EXTRA_TOKENS]
     if not fitting:
         raise ValueError(f'The layer gives {length} tokens, which form no grid over an image of {tuple(image_size)}.')

@@ -1,4 +1,4 @@
-"""Blocks that DA-Mamba compares with its own (Tables 5 and 6). Each maps (B, C, H, W) to itself, starting as the identity."""
+"""The blocks of DA-Mamba's Tables 5 and 6. Each maps (B, C, H, W) to itself, and starts as the identity."""
 
 import math
 

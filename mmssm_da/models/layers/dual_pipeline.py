@@ -123,7 +123,11 @@ def _project_joined(linear: nn.Linear, pixels: Tensor, prompt: Prompt | None) ->
     for_pixels, for_prompt = linear.weight.chunk(2, dim=1)
     coefficients, rows = prompt
     from_prompt = F.linear(coefficients, F.linear(rows, for_prompt).T, linear.bias)
-    return F.linear(pixels, for_pixels, from_prompt) if from_prompt.ndim == 1 else F.linear(pixels, for_pixels) + from_prompt
+    return (
+        F.linear(pixels, for_pixels, from_prompt)
+        if from_prompt.ndim == 1
+        else F.linear(pixels, for_pixels) + from_prompt
+    )
 
 
 class _LocalContext(nn.Module):

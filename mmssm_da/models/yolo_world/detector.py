@@ -83,7 +83,13 @@ def _published_settings(classes: list[str], size: Size, centre_text: bool) -> di
             'widen_factor': size.widen,
             'deepen_factor': size.deepen,
         },
-        'neck': {'type': 'YOLOWorldPAFPN', 'in_channels': widths, 'out_channels': widths, 'deepen_factor': size.deepen, **text},
+        'neck': {
+            'type': 'YOLOWorldPAFPN',
+            'in_channels': widths,
+            'out_channels': widths,
+            'deepen_factor': size.deepen,
+            **text,
+        },
         'bbox_head': {
             '_scope_': 'mmyolo',
             'type': 'YOLOv8Head',

@@ -76,7 +76,11 @@ class _MaxSigmoidAttention(nn.Module):
     def forward(self, features: Tensor, text: Tensor) -> Tensor:
         guide, pixels, values = (
             x.unflatten(-1, (self.heads, -1))
-            for x in (self.guide_fc(text), features.permute(0, 2, 3, 1), self.project_conv(features).permute(0, 2, 3, 1))
+            for x in (
+                self.guide_fc(text),
+                features.permute(0, 2, 3, 1),
+                self.project_conv(features).permute(0, 2, 3, 1),
+            )
         )
         match = torch.einsum('byxhc,khc->hbyxk', pixels, guide).max(-1).values.movedim(0, -1)
         gate = (match * guide.shape[-1] ** -0.5 + self.bias).sigmoid().to(values.dtype)

@@ -79,7 +79,9 @@ def _inputs(problem: Problem, starts: Tensor) -> Inputs:
     threshold = math.log2(problem.alpha) if problem.alpha else -math.inf
     places, columns = _routes(length // problem.width, problem.width, routes), np.arange(size + 2, dtype=np.int64)
     leak = 0.0 if problem.hard else 1.0
-    return Inputs(u, delta, packed, B, C, z, starts.numpy(force=True), places, columns, problem.softplus, threshold, leak)
+    return Inputs(
+        u, delta, packed, B, C, z, starts.numpy(force=True), places, columns, problem.softplus, threshold, leak
+    )
 
 
 def _grouped(tensor: Tensor | None, groups: int) -> np.ndarray:

@@ -63,11 +63,8 @@ def _lanewise(emit: Callable[..., ir.Value], result: types.Type = _vector) -> Ca
 def _define_operator(instruction: str, *operators: Callable[..., Any]) -> None:
     apply = _lanewise(lambda builder, a, b: getattr(builder, instruction)(a, b, flags=['contract']))
 
-    def implement(a, b):  # type: ignore[no-untyped-def]  # Numba compares annotations with the lambda's.
-        return (lambda a, b: apply(a, b)) if _vector in (a, b) else None
-
     for python_operator in operators:
-        overload(python_operator)(implement)
+        overload(python_operator)(lambda a, b: (lambda a, b: apply(a, b)) if _vector in (a, b) else None)
 
 
 _define_operator('fadd', operator.add, operator.iadd)

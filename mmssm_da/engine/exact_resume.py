@@ -1,0 +1,46 @@
+"""Makes a resumed run the same as an unbroken one."""
+
+import itertools
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+from mmengine.hooks import Hook
+from mmengine.registry import HOOKS
+from mmengine.runner import IterBasedTrainLoop, Runner
+from torch.utils.data import DataLoader
+
+from mmssm_da.datasets.samplers import DomainSampler
+from mmssm_da.datasets.seeding import derive_seed, seed_cpu_generators
+
+
+@HOOKS.register_module()
+class ExactResumeHook(Hook):
+    """Seeds each step from the run's seed, rank and step number, and moves our samplers to the resumed step."""
+
+    priority = 'HIGHEST'
+
+    def before_train(self, runner: Runner) -> None:
+        loader, loop = runner.train_dataloader, runner.train_loop
+        if not isinstance(loader.sampler, DomainSampler):
+            return
+        loader.sampler.seed = runner.seed  # A resumed run has only now got its seed back.
+        epoch, steps = divmod(runner.iter, len(loader))
+        loader.sampler.skip = {epoch: steps * (loader.batch_size or 0)}
+        if isinstance(loop, IterBasedTrainLoop):
+            # This loop discards one batch for each past step, so it is handed blanks.
+            loop.dataloader_iterator = itertools.chain([None] * runner.iter, _epochs_from(epoch, loader))
+        elif runner.iter:
+            loop._epoch = epoch
+
+    def before_train_iter(self, runner: Runner, batch_idx: int, data_batch: Any = None) -> None:
+        seed = derive_seed(runner.seed, runner.rank, runner.iter, 2)
+        seed_cpu_generators(seed)
+        if torch.cuda.is_initialized():
+            torch.cuda.manual_seed(seed)
+
+
+def _epochs_from(first: int, loader: DataLoader) -> Iterator[Any]:
+    for epoch in itertools.count(first):
+        loader.sampler.set_epoch(epoch)  # type: ignore[union-attr]
+        yield from loader
