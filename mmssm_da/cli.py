@@ -5,6 +5,7 @@ import importlib
 import sys
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 from . import __version__
 
@@ -21,14 +22,14 @@ def make_parser() -> argparse.ArgumentParser:
     demo.add_argument('--work-dir', type=Path, default=Path('work_dirs/demo'), help='default: %(default)s')
 
     new = command('new-config', 'Write a config for your own images.')
-    folders = {'nargs': '+', 'action': 'extend', 'type': Path, 'metavar': 'DIR'}
+    folders: dict[str, Any] = {'nargs': '+', 'action': 'extend', 'type': Path, 'metavar': 'DIR'}
     new.add_argument(
         '--source', required=True, help='labelled images: COCO, VOC or YOLO, or a <domain>/<class>/ tree', **folders
-    )  # type: ignore[arg-type]
+    )
     new.add_argument(
         '--target', default=[], help='unlabelled images to adapt to; for a tree, the domain to hold out', **folders
-    )  # type: ignore[arg-type]
-    new.add_argument('--val', default=[], help='labelled target images to validate and test on', **folders)  # type: ignore[arg-type]
+    )
+    new.add_argument('--val', default=[], help='labelled target images to validate and test on', **folders)
     new.add_argument(
         '--format', dest='annotation_format', choices=['coco', 'voc', 'yolo'], help='if a folder has several'
     )

@@ -8,7 +8,7 @@ import argparse
 import itertools
 import statistics
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import torch
 import torch.nn.functional as F
@@ -55,8 +55,9 @@ def mambapy(u: Tensor, delta: Tensor, A: Tensor, B: Tensor, C: Tensor, D: Tensor
 PEERS = (loop, hoisted_loop, mambapy)
 
 
-def make_inputs(batch: int, length: int, channels: int, state: int, channels_first: bool) -> list[Tensor]:
+def make_inputs(shape: Sequence[int], channels_first: bool) -> list[Tensor]:
     """Inputs like those of a new Mamba layer, and a gradient for the output."""
+    batch, length, channels, state = shape
 
     def sequence(width: int) -> Tensor:
         return torch.randn(batch, width, length).mT if channels_first else torch.randn(batch, length, width)
@@ -92,7 +93,7 @@ def peak_mb(job: Callable[[], object]) -> float:
     return max(itertools.accumulate(event.nbytes() for event in events)) / 1e6
 
 
-def report(shapes: list[tuple[int, ...]], backward: bool, seconds: float, channels_first: bool) -> None:
+def report(shapes: Sequence[Sequence[int]], backward: bool, seconds: float, channels_first: bool) -> None:
     print('\nForward + backward\n' if backward else '\nForward\n')
     print(
         '| Shape | Ours, ms |',
@@ -102,7 +103,7 @@ def report(shapes: list[tuple[int, ...]], backward: bool, seconds: float, channe
     print('|---' * (len(PEERS) + 5) + '|')
     speed_ups, savings = [], []
     for shape in shapes:
-        tensors = make_inputs(*shape, channels_first)  # type: ignore[call-arg]
+        tensors = make_inputs(shape, channels_first)
         expected = loop(*tensors[:-1])
         for scan in (ours, *PEERS):
             torch.testing.assert_close(scan(*tensors[:-1]), expected, rtol=1e-3, atol=1e-3)

@@ -10,9 +10,9 @@ model = dict(
     centre_text=True,
     # From scratch, features cannot stand the full reversed gradient, and early pseudo labels are mostly wrong.
     objectives=dict(
-        image=dict(reversal=0.03, ramp=750),
+        image=dict(weight=3.0, reversal=0.03, ramp=750),
         instance=dict(reversal=0.03, ramp=750),
-        pseudo=dict(start=250, uncertain=0.02),
+        pseudo=dict(start=400, ramp=150, uncertain=0.02),
     ),
     test_cfg=dict(nms_pre=300, max_per_img=30),
 )
@@ -38,7 +38,7 @@ test_dataloader = dict(
     ),
 )
 
-train_cfg = dict(max_epochs=5)
+train_cfg = dict(max_epochs=7)
 optim_wrapper = dict(optimizer=dict(_delete_=True, type='AdamW', lr=4e-3, weight_decay=0.05, fused=True))
 param_scheduler = [
     dict(type='LinearLR', start_factor=0.01, by_epoch=False, end=30),

@@ -6,6 +6,7 @@ _base_.val_dataloader.dataset.pipeline[1].scale = _base_.test_dataloader.dataset
 _base_.train_dataloader.dataset.pipeline[1].scale = side
 del _base_.train_dataloader.dataset.pipeline[2]  # A digit must not be flipped.
 
+work_dir = 'work_dirs/dgmamba_demo'
 target_domain = 'fog'
 data = dict(_delete_=True, type='DigitDomains')
 model = dict(head=dict(num_classes=10))

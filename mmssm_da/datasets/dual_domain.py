@@ -84,7 +84,7 @@ def _forget_labels(dataset: Any) -> None:
     elif isinstance(dataset, BaseDataset) and not hasattr(dataset, 'dataset') and not hasattr(dataset, 'datasets'):
         dataset.filter_cfg = None
         dataset.full_init()
-        entries = [dict(dataset.get_data_info(index), instances=[]) for index in range(len(dataset))]
+        entries: list[dict] = [dict(dataset.get_data_info(index), instances=[]) for index in range(len(dataset))]
         dataset.data_list, dataset.serialize_data = entries, False
     else:
         raise TypeError(

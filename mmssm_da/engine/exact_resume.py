@@ -8,7 +8,6 @@ import torch
 from mmengine.hooks import Hook
 from mmengine.registry import HOOKS
 from mmengine.runner import IterBasedTrainLoop, Runner
-from torch.utils.data import DataLoader
 
 from mmssm_da.datasets.samplers import DomainSampler
 from mmssm_da.datasets.seeding import derive_seed, seed_cpu_generators
@@ -40,7 +39,7 @@ class ExactResumeHook(Hook):
             torch.cuda.manual_seed(seed)
 
 
-def _epochs_from(first: int, loader: DataLoader) -> Iterator[Any]:
+def _epochs_from(first: int, loader: Any) -> Iterator[Any]:
     for epoch in itertools.count(first):
-        loader.sampler.set_epoch(epoch)  # type: ignore[union-attr]
+        loader.sampler.set_epoch(epoch)
         yield from loader

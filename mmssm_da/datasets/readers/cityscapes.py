@@ -29,7 +29,7 @@ class CityscapesReader(Reader):
     class_names = tuple(NAMES.values())
 
     def __init__(self, root: str, split: str, fog: Sequence[float] | float = ()) -> None:
-        self.split, self.fog = split, [fog] if isinstance(fog, float) else list(fog)  # type: ignore[arg-type]
+        self.split, self.fog = split, [fog] if isinstance(fog, float) else list(fog)
         archives = f'leftImg8bit_trainvaltest{"_foggy" if self.fog else ""}.zip and gtFine_trainvaltest.zip'
         super().__init__(root, f'{archives} from https://www.cityscapes-dataset.com/downloads/')
 

@@ -56,7 +56,8 @@ class DomainAdaptiveDetector(BaseDetector):
         if isinstance(classes, str) or not classes or len(set(classes)) != len(classes):
             raise ValueError(f"classes must be a list of distinct names, such as ['car'], not {classes!r}.")
         self.classes = [str(name) for name in classes]
-        vars(self)['stock'] = self._build({'type': detector, **stock})  # Not a child, which would rename its keys.
+        # It is not made a child, which would rename its keys.
+        object.__setattr__(self, 'stock', self._build({'type': detector, **stock}))
         share_state(self, self.stock)
         self._check_class_count()
         if pretrained is True and not getattr(self.stock, 'published', None):
@@ -88,7 +89,8 @@ class DomainAdaptiveDetector(BaseDetector):
 
     def init_weights(self) -> None:
         self.stock.init_weights()
-        for block in (*self.ia_ssm.values(), *self.oa_ssm.values()):
+        blocks: list[Any] = [*self.ia_ssm.values(), *self.oa_ssm.values()]
+        for block in blocks:
             block.init_weights()
         if self.pretrained:
             weights = read_weights(self.pretrained)

@@ -16,7 +16,9 @@ class _AroundNeck(nn.Module):
 
     def __init__(self, name: str, blocks: dict[int, nn.Module], neck: dict | None) -> None:
         super().__init__()
-        self.inner = (MODELS.build(neck) if neck else nn.Identity(),)  # In a tuple, so that it is not a child.
+        self.inner: tuple[Any] = (
+            MODELS.build(neck) if neck else nn.Identity(),
+        )  # In a tuple, so that it is not a child.
         share_state(self, self.inner[0])
         self.name = name
         self.add_module(name, nn.ModuleDict({str(level): block for level, block in blocks.items()}))

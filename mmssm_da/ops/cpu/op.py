@@ -59,8 +59,8 @@ def _scan_backward(d_y: Tensor, starts: Tensor, *args: Any) -> list[Tensor]:
     d_z = None if problem.z is None else _empty_like(problem.z)
     d_params = starts.new_empty(batch, routes, problem.u.shape[1], size + 2)
     d_B, d_C = starts.new_empty(2, slabs, batch, length, routes, groups, size).movedim(3, -1)
-    d_sequences = (_grouped(tensor, groups) for tensor in (d_y, d_u, d_delta, d_params))
-    gradients = Gradients(*d_sequences, d_B.numpy(), d_C.numpy(), _grouped(d_z, groups))
+    by_channel = {'y': d_y, 'u': d_u, 'delta': d_delta, 'params': d_params, 'z': d_z}
+    gradients = Gradients(B=d_B.numpy(), C=d_C.numpy(), **{name: _grouped(x, groups) for name, x in by_channel.items()})
     run_backward(_inputs(problem, starts), gradients, slabs)
 
     d_A, d_D, d_bias = d_params[..., :size], d_params[..., size], d_params[..., size + 1]
