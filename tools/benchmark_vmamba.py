@@ -2,9 +2,10 @@
 
 import argparse
 import copy
+import functools
 import statistics
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -40,11 +41,18 @@ def build(arch: str, hss: dict | None) -> Any:
     return MODELS.build({'_scope_': 'mmpretrain', 'type': 'ImageClassifier', **parts})
 
 
-def without_scan(model: Any) -> Any:
+def skip_scan(step_weight: Tensor | None, u: Tensor, step: Tensor, B: Tensor, C: Tensor) -> Tensor:
+    if step_weight is not None:
+        step = torch.bmm(step.flatten(0, 2).transpose(0, 1), step_weight.mT)
+    return NoScan.apply(u, step, B, C)
+
+
+def without_scan(model: Any, keep_step: bool) -> Any:
+    """Our kernel also does the step size's projection, which is a layer of its own in the official model."""
     model = copy.deepcopy(model)
     for module in model.modules():
         if isinstance(module, FourWayMixer):
-            vars(module)['_scan'] = lambda u, delta, _, B, C: NoScan.apply(u, delta, B, C)
+            vars(module)['_scan'] = functools.partial(skip_scan, module.dt_projs_weight if keep_step else None)
     return model
 
 
@@ -66,16 +74,16 @@ def training(model: Any, images: Tensor, refiner: PatchRefiner | None = None) ->
     return step
 
 
-def compare(title: str, job: Callable[[], object], baseline: Callable[[], object], repeats: int) -> None:
-    """The two take turns, so that a drift in the machine's speed affects both."""
-    times: tuple[list[float], list[float]] = [], []
+def compare(title: str, jobs: Sequence[Callable[[], object]], repeats: int) -> None:
+    """Time the first job against the others. They take turns, so that a drift in speed affects all."""
+    times: list[list[float]] = [[] for _ in jobs]
     for _ in range(repeats + 1):
-        for each, record in zip((job, baseline), times, strict=True):
+        for job, record in zip(jobs, times, strict=True):
             start = time.perf_counter()
-            each()
+            job()
             record.append(time.perf_counter() - start)
-    ours, theirs = (statistics.median(record[1:]) for record in times)
-    print(f'| {title} | {ours:.3f} | {theirs:.3f} | {ours / theirs:.2f}× |', flush=True)
+    ours, *others = (statistics.median(record[1:]) for record in times)
+    print(f'| {title} | {ours:.3f} |', *(f'{other:.3f} | {ours / other:.2f}× |' for other in others), flush=True)
 
 
 def main() -> None:
@@ -86,18 +94,20 @@ def main() -> None:
     args = parser.parse_args()
     keep_freed_memory()  # As in training.
     images = torch.randn(args.batch, 3, args.size, args.size)
-    print('| Model and job | With the scan, s | Without, s | Ratio |\n|---|---|---|---|')
+    print(
+        '| Model and job | Ours, s | No scan, s | Ratio | No step projection either, s | Ratio |\n' + '|---' * 6 + '|'
+    )
     for arch, hss in (('s1l8_tiny', None), ('0220_tiny', None), ('0220_tiny', {'alpha': 0.25}), ('v0_tiny', None)):
         model = build(arch, hss)
-        bare = without_scan(model)
+        models = model, without_scan(model, keep_step=True), without_scan(model, keep_step=False)
         for job in (inference, training):
-            compare(
-                f'{arch}{" with HSS" * bool(hss)}, {job.__name__}', job(model, images), job(bare, images), args.repeats
-            )
+            title = f'{arch}{" with HSS" * bool(hss)}, {job.__name__}'
+            compare(title, [job(each, images) for each in models], args.repeats)
     print('\n| Refined at | Refined step, s | Plain step, s | Ratio |\n|---|---|---|---|')
     model = build('0220_tiny', {'alpha': 0.25})
     for layer in ('backbone.patch_embed', None):
-        compare(layer or 'pixels', training(model, images, PatchRefiner(layer)), training(model, images), args.repeats)
+        jobs = [training(model, images, PatchRefiner(layer)), training(model, images)]
+        compare(layer or 'pixels', jobs, args.repeats)
 
 
 if __name__ == '__main__':

@@ -18,7 +18,10 @@ MIN_CHUNK_TOKENS = 16
 def chunked_scan(problem: Problem) -> tuple[Tensor, Tensor]:
     """Return the output and the number of suppressed states."""
     dtype = torch.promote_types(problem.u.dtype, torch.float32)
-    u, delta, A, B, C, D, delta_bias = (tensor.to(dtype) for tensor in problem.tensors[:7])
+    u, delta, A, B, C, D, delta_bias = (tensor.to(dtype) for tensor in problem[:7])
+    if problem.step_weight is not None:
+        with torch.autocast(u.device.type, enabled=False):
+            delta = problem.step_weight.to(dtype) @ delta
     batch, routes, groups, _, length = B.shape
     order = scan_routes(length // problem.width, problem.width, routes, u.device)
 

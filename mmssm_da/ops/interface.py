@@ -57,7 +57,9 @@ def selective_scan(
         groups = math.lcm(B.shape[1], C.shape[1])
         B, C = (matrix.repeat_interleave(groups // matrix.shape[1], dim=1) for matrix in (B, C))
     D, delta_bias = _per_route('D', D, u, 1, dim), _per_route('delta_bias', delta_bias, u, 1, dim)
-    problem = Problem(u, delta[:, None], A[None], B[:, None], C[:, None], D, delta_bias, z, length, delta_softplus)
+    problem = Problem(
+        u, delta[:, None], A[None], B[:, None], C[:, None], D, delta_bias, z, None, length, delta_softplus
+    )
     return _solve(problem)[0]
 
 
@@ -70,6 +72,7 @@ def four_way_scan(
     D: Tensor | None = None,
     delta_bias: Tensor | None = None,
     *,
+    step_weight: Tensor | None = None,
     alpha: float = 0.0,
     hard: bool = False,
 ) -> tuple[Tensor, Tensor]:
@@ -79,10 +82,11 @@ def four_way_scan(
 
     Args:
         u: (batch, height, width, dim).
-        delta: (batch, height, width, 4, dim).
+        delta: (batch, height, width, 4, dim), or (batch, height, width, 4, rank) with a ``step_weight``.
         A: (4 * dim, state).
         B, C: (batch, height, width, 4, state).
         D, delta_bias: (4 * dim,).
+        step_weight: (4, dim, rank). It projects ``delta`` inside the scan, which saves its time and memory.
         alpha: Hidden state suppressing (DGMamba, Eq. 3): a state whose decay ``exp(step A)`` is at most
             ``alpha`` is read out multiplied by that decay. 0 turns it off.
         hard: Multiply such states by 0 instead.
@@ -94,7 +98,7 @@ def four_way_scan(
     _expect_axes('A', A, '4 * dim', 'state')
     batch, height, width, dim = u.shape
     state = A.shape[1]
-    expect_shape('delta', delta, (batch, height, width, 4, dim))
+    expect_shape('delta', delta, (batch, height, width, 4, dim if step_weight is None else step_weight.shape[-1]))
     expect_shape('A', A, (4 * dim, state))
     expect_shape('B', B, (batch, height, width, 4, state))
     expect_shape('C', C, B.shape)
@@ -102,9 +106,9 @@ def four_way_scan(
     D, delta_bias = _per_route('D', D, u, 4, dim), _per_route('delta_bias', delta_bias, u, 4, dim)
     A = A.unflatten(0, (4, dim))
     y, suppressed = _solve(
-        Problem(u, delta, A, B[:, :, None], C[:, :, None], D, delta_bias, None, width, True, alpha, hard)
+        Problem(u, delta, A, B[:, :, None], C[:, :, None], D, delta_bias, None, step_weight, width, True, alpha, hard)
     )
-    return y.mT.unflatten(1, (height, width)), suppressed / max(delta.numel() * state, 1)
+    return y.mT.unflatten(1, (height, width)), suppressed / max(4 * u.numel() * state, 1)
 
 
 def _solve(problem: Problem) -> tuple[Tensor, Tensor]:

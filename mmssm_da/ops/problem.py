@@ -14,22 +14,23 @@ class Problem(NamedTuple):
     """Scans of ``u`` along several routes, to be summed. Tokens are stored in row-major order."""
 
     u: Tensor  # (batch, dim, length)
-    delta: Tensor  # (batch, routes, dim, length)
+    delta: Tensor  # (batch, routes, dim, length), or with a step weight (batch, routes, rank, length)
     A: Tensor  # (routes, dim, state)
     B: Tensor  # (batch, routes, groups, state, length)
     C: Tensor  # like B
     D: Tensor  # (routes, dim)
     delta_bias: Tensor  # (routes, dim)
     z: Tensor | None  # like u
+    step_weight: Tensor | None  # (routes, dim, rank); it multiplies delta
     width: int  # of the image that the routes walk
     softplus: bool = False
     alpha: float = 0.0
     hard: bool = False
 
     @property
-    def tensors(self) -> tuple[Tensor, ...]:
-        """The tensors in the order of the fields, less ``z`` when there is none."""
-        return tuple(field for field in self if isinstance(field, Tensor))
+    def tensors(self) -> dict[str, Tensor]:
+        """The tensors that are given, by name, in the order of the fields."""
+        return {name: field for name, field in zip(self._fields, self, strict=True) if isinstance(field, Tensor)}
 
     def check(self) -> None:
         """Raise unless a kernel can index every tensor by the sizes of ``u``, ``A`` and ``B``."""
@@ -46,11 +47,12 @@ class Problem(NamedTuple):
             raise ValueError(f'{length} tokens do not fill an image of width {self.width}.')
         if not 0 <= self.alpha < 1:
             raise ValueError(f'alpha must be at least 0 and below 1, not {self.alpha}.')
-        matrix = (batch, routes, groups, state, length)
-        shapes = [self.u.shape, (batch, routes, dim, length), (routes, dim, state), matrix, matrix]
-        shapes += [(routes, dim), (routes, dim), self.u.shape]
-        for name, tensor, shape in zip(self._fields, self.tensors, shapes, strict=False):
-            expect_shape(name, tensor, shape)
+        rows = dim if self.step_weight is None else max(self.step_weight.shape[-1], 1)
+        matrix, vector = (batch, routes, groups, state, length), (routes, dim)
+        shapes = {'u': self.u.shape, 'delta': (batch, routes, rows, length), 'A': (*vector, state), 'B': matrix}
+        shapes |= {'C': matrix, 'D': vector, 'delta_bias': vector, 'z': self.u.shape, 'step_weight': (*vector, rows)}
+        for name, tensor in self.tensors.items():
+            expect_shape(name, tensor, shapes[name])
             if tensor.dtype not in _DTYPES:
                 raise TypeError(f'{name} must be float16, bfloat16, float32 or float64, not {tensor.dtype}.')
             if tensor.device != self.u.device:

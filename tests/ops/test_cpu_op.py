@@ -35,7 +35,7 @@ def op_arguments(**shape):
         x['delta_bias'][None],
         x['z'],
     )
-    return [*(tensor.detach().requires_grad_() for tensor in tensors), 37, True, 0.0, False]
+    return [*(tensor.detach().requires_grad_() for tensor in tensors), None, 37, True, 0.0, False]
 
 
 def output_and_gradients(inputs):
@@ -47,7 +47,11 @@ def output_and_gradients(inputs):
 @pytest.mark.parametrize(('layout', 'gated'), [('channels_first', True), ('channels_last', False)])
 def test_opcheck(layout, gated):
     arguments = op_arguments(layout=layout)
-    arguments[7] = arguments[7] if gated else None
+    if not gated:
+        arguments[1], arguments[7:9] = (
+            arguments[1][:, :, :3].detach().requires_grad_(),
+            [None, torch.rand(1, 20, 3).requires_grad_()],
+        )
     assert set(torch.library.opcheck(torch.ops.mmssm_da.scan, (*arguments, True)).values()) == {'SUCCESS'}
     plain = [x.detach() if isinstance(x, torch.Tensor) else x for x in arguments]
     y, _, starts = torch.ops.mmssm_da.scan(*plain, True)

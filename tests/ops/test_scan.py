@@ -136,6 +136,15 @@ def test_four_way(backend, shape, suppression):
     assert_close(lambda **args: four_way_scan(**args)[0], four_way_reference, four_way_inputs(*shape), **suppression)
 
 
+@pytest.mark.parametrize(('shape', 'rank'), [((1, 1, 1, 3, 1), 1), ((2, 7, 9, 32, 1), 6), ((1, 13, 5, 150, 3), 41)])
+def test_four_way_with_the_step_projected_inside(backend, shape, rank):
+    def reference(delta, step_weight, **others):
+        return four_way_reference(delta=torch.einsum('bhwkr,kdr->bhwkd', delta, step_weight), **others)
+
+    low_rank = dict(delta=torch.randn(*shape[:3], 4, rank), step_weight=torch.randn(4, shape[3], rank) / rank**0.5)
+    assert_close(lambda **args: four_way_scan(**args)[0], reference, four_way_inputs(*shape) | low_rank)
+
+
 def test_suppressed_fraction(backend):
     inputs = four_way_inputs(2, 7, 9, 21, 3)
     step = torch.nn.functional.softplus(inputs['delta'].flatten(3) + inputs['delta_bias'])

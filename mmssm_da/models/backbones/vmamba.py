@@ -13,7 +13,7 @@ from mmengine.registry import MODELS
 from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
-from ..layers import HSS, FourWayMixer
+from ..layers import HSS, FourWayMixer, PixelLinear
 from ..loading import expect_same_weights, naming, read_weights, register_published
 from .vmamba_variants import PUBLISHED, VARIANTS, Arch, convert, identify
 
@@ -149,7 +149,7 @@ class _Block(nn.Module):
         if not spec.v0:
             self.norm2 = nn.LayerNorm(width)
             self.mlp = nn.Sequential(
-                OrderedDict(fc1=nn.Linear(width, 4 * width), act=nn.GELU(), fc2=nn.Linear(4 * width, width))
+                OrderedDict(fc1=PixelLinear(width, 4 * width), act=nn.GELU(), fc2=PixelLinear(4 * width, width))
             )
 
     def forward(self, pixels: Tensor) -> Tensor:
@@ -176,7 +176,7 @@ class _PatchMerging(nn.Module):
     def __init__(self, width: int) -> None:
         super().__init__()
         self.norm = nn.LayerNorm(4 * width)
-        self.reduction = nn.Linear(4 * width, 2 * width, bias=False)
+        self.reduction = PixelLinear(4 * width, 2 * width, bias=False)
 
     def forward(self, features: Tensor) -> Tensor:
         padded = F.pad(features, (0, features.shape[3] % 2, 0, features.shape[2] % 2))

@@ -9,6 +9,7 @@ from mmengine.registry import MODELS
 from torch import Tensor, nn
 
 from .mamba import ImageMamba
+from .pixel_linear import PixelLinear, pixel_linear
 from .text import TEXT_DIM, TextEmbeddings
 
 # A prompt as two factors, (..., K) and (K, C), whose product broadcasts to (B, H, W, C).
@@ -53,8 +54,8 @@ class DualPipeline(nn.Module):
         if conv:
             self.pipelines['conv'] = _LocalContext(width)
         total = width * len(self.pipelines) if parallel else width
-        self.reduce = nn.Linear(joined, total) if parallel else None  # Both reductions of Eq. 9, stacked.
-        self.restore = nn.Linear(total, channels)
+        self.reduce = PixelLinear(joined, total) if parallel else None  # Both reductions of Eq. 9, stacked.
+        self.restore = PixelLinear(total, channels)
         self.init_weights()
 
     def init_weights(self) -> None:
@@ -124,9 +125,9 @@ def _project_joined(linear: nn.Linear, pixels: Tensor, prompt: Prompt | None) ->
     coefficients, rows = prompt
     from_prompt = F.linear(coefficients, F.linear(rows, for_prompt).T, linear.bias)
     return (
-        F.linear(pixels, for_pixels, from_prompt)
+        pixel_linear(pixels, for_pixels, from_prompt)
         if from_prompt.ndim == 1
-        else F.linear(pixels, for_pixels) + from_prompt
+        else pixel_linear(pixels, for_pixels) + from_prompt
     )
 
 
@@ -137,7 +138,7 @@ class _LocalContext(nn.Module):
         super().__init__()
         self.depthwise = nn.Conv2d(channels, channels, 3, padding=1, groups=channels, bias=False)
         self.norm = nn.BatchNorm2d(channels)
-        self.pointwise = nn.Linear(channels, channels)
+        self.pointwise = PixelLinear(channels, channels)
 
     def forward(self, pixels: Tensor) -> Tensor:
         features = F.silu(self.norm(self.depthwise(pixels.contiguous().permute(0, 3, 1, 2))))

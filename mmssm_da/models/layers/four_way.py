@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from mmssm_da.ops import four_way_scan, scan_routes
 
 from .mamba import init_ssm
+from .pixel_linear import PixelLinear, pixel_linear
 
 
 class HSS(NamedTuple):
@@ -47,32 +48,38 @@ class FourWayMixer(nn.Module):
         self.A_logs = nn.Parameter(torch.empty(4 * inner, d_state))
         self.Ds = nn.Parameter(torch.empty(4 * inner))
         self.out_norm = nn.LayerNorm(inner)
-        self.out_proj = nn.Linear(inner, channels, bias=False)
+        self.out_proj = PixelLinear(inner, channels, bias=False)
         self.score = _ReleasedScore() if hss and hss.rule == 'released' else None
         nn.init.uniform_(self.x_proj_weight, -(inner**-0.5), inner**-0.5)
         init_ssm(self.dt_projs_weight, self.dt_projs_bias, self.A_logs, self.Ds)
 
     def forward(self, pixels: Tensor) -> Tensor:
         # Two products rather than one, so that neither half has to be copied to be contiguous.
-        signal, *gate = (F.linear(pixels, weight) for weight in self.in_proj.weight.chunk(2 if self.gate else 1))
+        signal, *gate = (pixel_linear(pixels, weight) for weight in self.in_proj.weight.chunk(2 if self.gate else 1))
         u = F.silu(self.conv2d(signal.permute(0, 3, 1, 2))).permute(0, 2, 3, 1)
-        low_rank_step, B, C = F.linear(u, self.x_proj_weight.flatten(0, 1)).unflatten(-1, (4, -1)).split(self.split, -1)
-        delta = torch.bmm(low_rank_step.flatten(0, 2).transpose(0, 1), self.dt_projs_weight.mT)
-        y = self.out_norm(self._scan(u, delta.transpose(0, 1).unflatten(0, u.shape[:3]), low_rank_step, B, C))
+        low_rank_step, B, C = (
+            pixel_linear(u, self.x_proj_weight.flatten(0, 1)).unflatten(-1, (4, -1)).split(self.split, -1)
+        )
+        y = self.out_norm(self._scan(u, low_rank_step, B, C))
         return self.out_proj(y * F.silu(gate[0]) if gate else y)
 
-    def _scan(self, u: Tensor, delta: Tensor, low_rank_step: Tensor, B: Tensor, C: Tensor) -> Tensor:
+    def _scan(self, u: Tensor, low_rank_step: Tensor, B: Tensor, C: Tensor) -> Tensor:
         A, bias = -self.A_logs.float().exp(), self.dt_projs_bias.flatten()
+
+        def scan(C: Tensor, alpha: float = 0.0, hard: bool = False) -> tuple[Tensor, Tensor]:
+            weight = self.dt_projs_weight
+            return four_way_scan(u, low_rank_step, A, B, C, self.Ds, bias, step_weight=weight, alpha=alpha, hard=hard)
+
         _, alpha, hard = self.hss or HSS(alpha=0.0)
         if self.score is None:
-            y, self.suppressed = four_way_scan(u, delta, A, B, C, self.Ds, bias, alpha=alpha, hard=hard)
+            y, self.suppressed = scan(C, alpha, hard)
             return y
         routes = scan_routes(u.shape[1], u.shape[2], 4, u.device)
         scores = self.score(low_rank_step, self.dt_projs_weight, A, routes)
         self.suppressed = (scores < alpha).float().mean()
         # The multiplier of step t goes to the pixel that each route visits at step t.
         multipliers = torch.where(scores < alpha, scores * (not hard), 1.0)[:, routes.argsort(1).T]
-        return four_way_scan(u, delta, A, B, C * multipliers.view_as(C), self.Ds, bias)[0]
+        return scan(C * multipliers.view_as(C))[0]
 
 
 class _ReleasedScore(nn.Module):

@@ -8,6 +8,8 @@ from torch import Tensor, nn
 
 from mmssm_da.ops import scan_routes, selective_scan
 
+from .pixel_linear import PixelLinear
+
 
 @torch.no_grad()
 def init_ssm(step_weight: Tensor, step_bias: Tensor, A_log: Tensor, D: Tensor) -> None:
@@ -38,13 +40,13 @@ class Mamba(nn.Module):
         super().__init__()
         inner, rank = expand * d_model, dt_rank or math.ceil(d_model / 16)
         self.split = [rank, d_state, d_state]
-        self.in_proj = nn.Linear(d_model, 2 * inner, bias=bias)
+        self.in_proj = PixelLinear(d_model, 2 * inner, bias=bias)
         self.conv1d = nn.Conv1d(inner, inner, d_conv, groups=inner, bias=conv_bias)
-        self.x_proj = nn.Linear(inner, sum(self.split), bias=False)
+        self.x_proj = PixelLinear(inner, sum(self.split), bias=False)
         self.dt_proj = nn.Linear(rank, inner)
         self.A_log = nn.Parameter(torch.empty(inner, d_state))
         self.D = nn.Parameter(torch.empty(inner))
-        self.out_proj = nn.Linear(inner, d_model, bias=bias)
+        self.out_proj = PixelLinear(inner, d_model, bias=bias)
         self.init_weights()
 
     def init_weights(self) -> None:

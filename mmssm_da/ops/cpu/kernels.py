@@ -5,7 +5,7 @@ through each chunk in blocks of 16 channels, so that the inner loops touch only 
 pass keeps the state at the start of each chunk; the backward pass replays one chunk at a time from there.
 
 Arrays have the axes of ``Problem``, with ``dim`` split into (groups, channels). Parameters come packed as
-(routes, groups, channels, state + 2): the row of A, then D, then the step bias.
+(routes, groups, channels, state + 2 + rank): the row of A, D, the step bias, and the row of the step weight.
 """
 
 from typing import NamedTuple
@@ -13,53 +13,58 @@ from typing import NamedTuple
 from numpy import ndarray
 
 from .functions import exp_minus_abs, helper, inlined, sigmoid, softplus, softplus_slope
+from .projection import project, project_backward
 from .recurrence import CHUNK, Tiles, advance, retreat
 from .simd import LANES, Vector, Vectors, address, on_stack, splat, sum_lanes, vectors_at
 from .tiles import read, shifted, write
 
-SCRATCH_AREAS = 7
+SCRATCH_AREAS = 9
 
 
 class Inputs(NamedTuple):
-    """What both passes read. ``z`` and ``starts`` are empty when unused."""
+    """What both passes read. ``z``, ``starts``, and one of ``delta`` and ``factor`` may be empty."""
 
     u: ndarray
     delta: ndarray
+    factor: ndarray
     params: ndarray
     B: ndarray
     C: ndarray
     z: ndarray
     starts: ndarray  # (batch, routes, groups, chunks, blocks, state, LANES)
     routes: ndarray
-    columns: ndarray  # 0 to state + 1
+    columns: ndarray  # the indices of the last axis of params
     use_softplus: bool
     threshold: float  # A state is suppressed where log2(decay) is at most this,
     leak: float  # and is then read out multiplied by leak * decay.
 
 
 class Gradients(NamedTuple):
-    """No two tasks share an output: ``params`` has a leading axis of images, and ``B`` and ``C`` one of slabs."""
+    """No two tasks share an output: ``params`` leads with an axis of images; ``factor``, ``B`` and ``C`` with slabs."""
 
     y: ndarray
     u: ndarray
     delta: ndarray
+    factor: ndarray
     params: ndarray
     B: ndarray
     C: ndarray
     z: ndarray
 
 
-def scratch_vectors(blocks: int, state_size: int) -> int:
+def scratch_vectors(blocks: int, state_size: int, rank: int) -> int:
     """The size of each of the ``SCRATCH_AREAS`` that a worker needs for a slab of ``blocks``."""
-    return max(blocks * (state_size + 2), state_size * CHUNK)
+    return max(blocks * (state_size + 2 + rank), max(state_size, rank) * CHUNK)
 
 
 @helper
 def forward_task(task: int, slabs: int, scratch: ndarray, inputs: Inputs, y: ndarray) -> float:
     """Scan one slab into ``y``, and return how many states were suppressed."""
-    u, delta, params, B, C, z, starts, routes, columns, use_softplus, threshold, leak = inputs
+    u, delta, factor, params, B, C, z, starts, routes, columns, use_softplus, threshold, leak = inputs
     image, group, _, first, last = _locate(task, slabs, u)
-    size, length = B.shape[3:]
+    size, length, rank = B.shape[3], B.shape[4], factor.shape[3]
+    factor_tile = _area(scratch, 7)
+    _clear(factor_tile, (rank + LANES - 1) // LANES * CHUNK)
     weights, states, B_tile, C_tile = _area(scratch, 0), _area(scratch, 1), _area(scratch, 2), _area(scratch, 3)
     x, raw, tails = on_stack(CHUNK), on_stack(CHUNK), on_stack(CHUNK)
     step, drive, out = on_stack(CHUNK), on_stack(CHUNK), on_stack(CHUNK)
@@ -72,10 +77,15 @@ def forward_task(task: int, slabs: int, scratch: ndarray, inputs: Inputs, y: nda
             count, ahead = len(places), _distance(routes[route], chunk, chunk + 1)
             _read_matrix(B[image, route, group], places, B_tile, ahead)
             _read_matrix(C[image, route, group], places, C_tile, ahead)
+            if rank:
+                _read_matrix(factor[image, route, group], places, factor_tile, ahead)
             for block in range(first, last):
-                channel, row = block * LANES, (block - first) * (size + 2)
+                channel, row = block * LANES, (block - first) * len(columns)
                 read(u[image, group], channel, places, x, ahead)
-                read(delta[image, route, group], channel, places, raw, ahead)
+                if rank:
+                    project(factor_tile, shifted(weights, row + size + 2), rank, count, raw)
+                else:
+                    read(delta[image, route, group], channel, places, raw, ahead)
                 _discretise(x, raw, weights[row + size], weights[row + size + 1], use_softplus, count, tails, tiles)
                 if starts.size:
                     kept = _kept_states(starts, image, route, group, chunk, block)
@@ -94,10 +104,12 @@ def forward_task(task: int, slabs: int, scratch: ndarray, inputs: Inputs, y: nda
 @helper
 def backward_task(task: int, slabs: int, scratch: ndarray, inputs: Inputs, gradients: Gradients) -> None:
     """Write the gradients of one slab."""
-    u, delta, params, B, C, z, starts, routes, columns, use_softplus, threshold, leak = inputs
-    d_y, d_u, d_delta, d_params, d_B, d_C, d_z = gradients
+    u, delta, factor, params, B, C, z, starts, routes, columns, use_softplus, threshold, leak = inputs
+    d_y, d_u, d_delta, d_factor, d_params, d_B, d_C, d_z = gradients
     image, group, slab, first, last = _locate(task, slabs, u)
-    size, length = B.shape[3:]
+    size, length, rank = B.shape[3], B.shape[4], factor.shape[3]
+    factor_tile = _area(scratch, 7)
+    _clear(factor_tile, (rank + LANES - 1) // LANES * CHUNK)
     weights, carries, B_tile, C_tile = _area(scratch, 0), _area(scratch, 1), _area(scratch, 2), _area(scratch, 3)
     d_weights, d_B_lanes, d_C_lanes = _area(scratch, 4), _area(scratch, 5), _area(scratch, 6)
     x, raw, tails = on_stack(CHUNK), on_stack(CHUNK), on_stack(CHUNK)
@@ -105,21 +117,28 @@ def backward_task(task: int, slabs: int, scratch: ndarray, inputs: Inputs, gradi
     gate, d_gated, d_out = on_stack(CHUNK), on_stack(CHUNK), on_stack(CHUNK)
     d_step, d_drive = on_stack(CHUNK), on_stack(CHUNK)
     tiles, d_tiles = Tiles(step, drive, B_tile, C_tile, out), Tiles(d_step, d_drive, d_B_lanes, d_C_lanes, d_out)
+    d_factor_lanes = _area(scratch, 8)
+    _clear(d_factor_lanes, rank * CHUNK)
     _clear(d_B_lanes, size * CHUNK)
     _clear(d_C_lanes, size * CHUNK)
     for route in range(len(routes)):
         _begin_route(params[route, group], columns, first, last, weights, carries)
-        _clear(d_weights, (last - first) * (size + 2))
+        _clear(d_weights, (last - first) * len(columns))
         for chunk in range((length - 1) // CHUNK, -1, -1):
             places = routes[route, chunk * CHUNK : (chunk + 1) * CHUNK]
             count, ahead = len(places), _distance(routes[route], chunk, chunk - 1)
             _read_matrix(B[image, route, group], places, B_tile, ahead)
             _read_matrix(C[image, route, group], places, C_tile, ahead)
+            if rank:
+                _read_matrix(factor[image, route, group], places, factor_tile, ahead)
             for block in range(first, last):
-                channel, row = block * LANES, (block - first) * (size + 2)
+                channel, row = block * LANES, (block - first) * len(columns)
                 skip, bias = weights[row + size], weights[row + size + 1]
                 read(u[image, group], channel, places, x, ahead)
-                read(delta[image, route, group], channel, places, raw, ahead)
+                if rank:
+                    project(factor_tile, shifted(weights, row + size + 2), rank, count, raw)
+                else:
+                    read(delta[image, route, group], channel, places, raw, ahead)
                 read(d_y[image, group], channel, places, d_out, ahead)
                 _discretise(x, raw, skip, bias, use_softplus, count, tails, tiles)
                 if z.size:
@@ -145,15 +164,21 @@ def backward_task(task: int, slabs: int, scratch: ndarray, inputs: Inputs, gradi
                 d_weights[row + size] += d_skip
                 d_weights[row + size + 1] += d_bias
                 write(d_u[image, group], channel, places, x, route > 0, ahead)
-                write(d_delta[image, route, group], channel, places, raw, False, ahead)
+                if rank:
+                    step_weights, d_step_weights = shifted(weights, row + size + 2), shifted(d_weights, row + size + 2)
+                    project_backward(factor_tile, step_weights, rank, count, raw, d_factor_lanes, d_step_weights)
+                else:
+                    write(d_delta[image, route, group], channel, places, raw, False, ahead)
                 if z.size:
                     for t in range(count):
                         d_gated[t] *= out[t]
                     write(d_z[image, group], channel, places, d_gated, route > 0, ahead)
             _drain_lanes(d_B_lanes, places, d_B[slab, image, route, group])
             _drain_lanes(d_C_lanes, places, d_C[slab, image, route, group])
+            if rank:
+                _drain_lanes(d_factor_lanes, places, d_factor[slab, image, route, group])
         for block in range(first, last):
-            tile = shifted(d_weights, (block - first) * (size + 2))
+            tile = shifted(d_weights, (block - first) * len(columns))
             write(d_params[image, route, group], block * LANES, columns, tile, False, 0)
 
 
@@ -199,7 +224,7 @@ def _read_matrix(matrix: ndarray, places: ndarray, tiles: Vectors, ahead: int) -
 
 @helper
 def _drain_lanes(lanes: Vectors, places: ndarray, matrix: ndarray) -> None:
-    """Sum a gradient of B or C over the channels in the lanes, and zero the lanes for the next chunk."""
+    """Sum a gradient over the channels in the lanes, and zero the lanes for the next chunk."""
     for t in range(len(places)):
         for n in range(len(matrix)):
             matrix[n, places[t]] = sum_lanes(lanes[n * CHUNK + t])

@@ -92,7 +92,7 @@ def _run(kernel: Callable[..., Any], inputs: Inputs, outputs: Any, slabs: int) -
     batch, groups, channels, _ = inputs.u.shape
     tasks = batch * groups * slabs
     workers = max(min(thread_count(), tasks), 1)
-    vectors = scratch_vectors(-(-channels // (LANES * slabs)), inputs.B.shape[3])
+    vectors = scratch_vectors(-(-channels // (LANES * slabs)), inputs.B.shape[3], inputs.factor.shape[3])
     # torch aligns to 64 bytes, which vectors need; NumPy does not.
     scratch = torch.empty(workers, SCRATCH_AREAS, vectors * LANES, dtype=torch.float32, device='cpu').numpy()
     with _pool.lock:
@@ -109,8 +109,8 @@ def _compiled(kernel: Callable[..., Any]) -> Callable[..., Any]:
         return [types.Array(types.float32, rank, 'A') for rank in ranks]
 
     settings = [types.int64[:, ::1], types.int64[::1], types.boolean, types.float32, types.float32]
-    inputs = types.NamedTuple(floats(4, 5, 4, 5, 5, 4, 7) + settings, Inputs)
-    outputs = floats(4)[0] if kernel is _forward else types.NamedTuple(floats(4, 4, 5, 5, 6, 6, 4), Gradients)
+    inputs = types.NamedTuple(floats(4, 5, 5, 4, 5, 5, 4, 7) + settings, Inputs)
+    outputs = floats(4)[0] if kernel is _forward else types.NamedTuple(floats(4, 4, 5, 6, 5, 6, 6, 4), Gradients)
     # Numba's cache watches only this file. Naming the kernel after all its sources makes any edit a miss.
     sources = b''.join(path.read_bytes() for path in sorted(Path(__file__).parent.glob('*.py')))
     kernel.__qualname__ = f'{kernel.__name__}_{zlib.crc32(sources):08x}'

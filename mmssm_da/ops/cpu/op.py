@@ -17,7 +17,7 @@ from .simd import LANES
 
 _PROBLEM = (
     'Tensor u, Tensor delta, Tensor A, Tensor B, Tensor C, Tensor D, Tensor delta_bias, Tensor? z, '
-    'SymInt width, bool softplus, float alpha, bool hard'
+    'Tensor? step_weight, SymInt width, bool softplus, float alpha, bool hard'
 )
 # `torch.library.custom_op` would import the compiler stack on first use, which takes a second.
 torch.library.define('mmssm_da::scan', f'({_PROBLEM}, bool keep_states) -> (Tensor, Tensor, Tensor)')
@@ -26,7 +26,7 @@ torch.library.define('mmssm_da::scan_backward', f'(Tensor d_y, Tensor starts, {_
 
 def cpu_scan(problem: Problem) -> tuple[Tensor, Tensor]:
     """Return the output and the number of suppressed states."""
-    keep_states = torch.is_grad_enabled() and any(tensor.requires_grad for tensor in problem.tensors)
+    keep_states = torch.is_grad_enabled() and any(tensor.requires_grad for tensor in problem.tensors.values())
     y, suppressed, _ = torch.ops.mmssm_da.scan(*problem, keep_states)
     return y, suppressed
 
@@ -55,39 +55,58 @@ def _scan_backward(d_y: Tensor, starts: Tensor, *args: Any) -> list[Tensor]:
     blocks = _blocks(problem)
     slabs = min(-(-16 // max(batch * groups, 1)), max(blocks // 8 * 2, min(blocks, 2)))
 
-    d_u, d_delta = _empty_like(problem.u), _empty_like(problem.delta)
-    d_z = None if problem.z is None else _empty_like(problem.z)
-    d_params = starts.new_empty(batch, routes, problem.u.shape[1], size + 2)
-    d_B, d_C = starts.new_empty(2, slabs, batch, length, routes, groups, size).movedim(3, -1)
-    by_channel = {'y': d_y, 'u': d_u, 'delta': d_delta, 'params': d_params, 'z': d_z}
-    gradients = Gradients(B=d_B.numpy(), C=d_C.numpy(), **{name: _grouped(x, groups) for name, x in by_channel.items()})
+    tensors, rank = problem.tensors, 0 if problem.step_weight is None else problem.step_weight.shape[2]
+    d = {name: _empty_like(tensors[name]) for name in ('u', 'z', *([] if rank else ['delta'])) if name in tensors}
+    d_params = starts.new_empty(batch, routes, problem.u.shape[1], size + 2 + rank)
+    d_rows = starts.new_empty(slabs, batch, length, routes, groups, 2 * size + rank).movedim(2, -1)
+    d_B, d_C, d_factor = d_rows.split([size, size, rank], dim=4)
+    gradients = Gradients(
+        _grouped(d_y, groups),
+        _grouped(d['u'], groups),
+        _grouped(d.get('delta'), groups, ndim=5),
+        d_factor.numpy(),
+        _grouped(d_params, groups),
+        d_B.numpy(),
+        d_C.numpy(),
+        _grouped(d.get('z'), groups),
+    )
     run_backward(_inputs(problem, starts), gradients, slabs)
 
-    d_A, d_D, d_bias = d_params[..., :size], d_params[..., size], d_params[..., size + 1]
-    sums = [
-        torch.sum(parts, 0, out=_empty_like(like))
-        for parts, like in zip((d_A, d_B, d_C, d_D, d_bias), problem.tensors[2:], strict=False)
-    ]
-    return [grad.to(like.dtype) for grad, like in zip([d_u, d_delta, *sums, d_z], problem.tensors, strict=False)]  # type: ignore[union-attr]
+    d_A, d_D, d_bias, d_step_weight = d_params.split([size, 1, 1, rank], dim=3)
+    parts = {'A': d_A, 'B': d_B, 'C': d_C, 'D': d_D[..., 0], 'delta_bias': d_bias[..., 0]}
+    if rank:
+        parts |= {'delta': d_factor.movedim(3, 0).flatten(0, 1), 'step_weight': d_step_weight}
+    d |= {name: torch.sum(part, 0, out=_empty_like(tensors[name])) for name, part in parts.items()}
+    return [d[name].to(tensor.dtype) for name, tensor in tensors.items()]
 
 
 def _inputs(problem: Problem, starts: Tensor) -> Inputs:
-    _, routes, groups, size, length = problem.B.shape
-    params = torch.cat([problem.A.float(), problem.D.float()[..., None], problem.delta_bias.float()[..., None]], -1)
-    u, delta, packed, z = (_grouped(tensor, groups) for tensor in (problem.u, problem.delta, params, problem.z))
-    B, C = (matrix.float().numpy(force=True) for matrix in (problem.B, problem.C))
-    threshold = math.log2(problem.alpha) if problem.alpha else -math.inf
-    places, columns = _routes(length // problem.width, problem.width, routes), np.arange(size + 2, dtype=np.int64)
-    leak = 0.0 if problem.hard else 1.0
+    _, routes, groups, _, length = problem.B.shape
+    params = [problem.A, problem.D[..., None], problem.delta_bias[..., None]]
+    low_rank = problem.step_weight is not None
+    packed = torch.cat([each.float() for each in (*params, problem.step_weight) if each is not None], -1)
+    factor = problem.delta if low_rank else problem.delta[:, :, :0]
     return Inputs(
-        u, delta, packed, B, C, z, starts.numpy(force=True), places, columns, problem.softplus, threshold, leak
+        u=_grouped(problem.u, groups),
+        delta=_grouped(None if low_rank else problem.delta, groups, ndim=5),
+        factor=factor.float()[:, :, None].expand(-1, -1, groups, -1, -1).numpy(force=True),
+        params=_grouped(packed, groups),
+        B=problem.B.float().numpy(force=True),
+        C=problem.C.float().numpy(force=True),
+        z=_grouped(problem.z, groups),
+        starts=starts.numpy(force=True),
+        routes=_routes(length // problem.width, problem.width, routes),
+        columns=np.arange(packed.shape[2], dtype=np.int64),
+        use_softplus=problem.softplus,
+        threshold=math.log2(problem.alpha) if problem.alpha else -math.inf,
+        leak=0.0 if problem.hard else 1.0,
     )
 
 
-def _grouped(tensor: Tensor | None, groups: int) -> np.ndarray:
-    """View (..., dim, n) as (..., groups, channels, n). Only a change of dtype copies."""
+def _grouped(tensor: Tensor | None, groups: int, ndim: int = 4) -> np.ndarray:
+    """View (..., dim, n) as (..., groups, channels, n). Only a change of dtype copies. None becomes empty."""
     if tensor is None:
-        return np.empty((0, 0, 0, 0), np.float32)
+        return np.empty((0,) * ndim, np.float32)
     array = tensor.float().numpy(force=True)
     return array.reshape(*array.shape[:-2], groups, array.shape[-2] // groups, array.shape[-1])
 
@@ -125,28 +144,32 @@ def _fake_scan(*args: Any) -> tuple[Tensor, Tensor, Tensor]:
 
 
 def _fake_scan_backward(d_y: Tensor, starts: Tensor, *args: Any) -> list[Tensor]:
-    return [_empty_like(tensor).to(tensor.dtype) for tensor in Problem(*args).tensors]
+    return [_empty_like(tensor).to(tensor.dtype) for tensor in Problem(*args).tensors.values()]
 
 
 def _save(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, Tensor, Tensor]) -> None:
-    ctx.save_for_backward(output[2], *inputs[:8])
-    ctx.settings = inputs[8:-1]
+    ctx.save_for_backward(output[2], *inputs[:9])
+    ctx.settings = inputs[9:-1]
     ctx.mark_non_differentiable(*output[1:])
     ctx.set_materialize_grads(False)
 
 
 def _differentiate(ctx: Any, d_y: Tensor | None, *_: Tensor | None) -> tuple[Tensor | None, ...]:
-    gradients = [] if d_y is None else torch.ops.mmssm_da.scan_backward(d_y, *ctx.saved_tensors, *ctx.settings)
-    return (*gradients, *[None] * (len(Problem._fields) + 1 - len(gradients)))
+    starts, *tensors = ctx.saved_tensors
+    gradients = iter(() if d_y is None else torch.ops.mmssm_da.scan_backward(d_y, starts, *tensors, *ctx.settings))
+    return *(None if tensor is None else next(gradients, None) for tensor in tensors), *[None] * (len(ctx.settings) + 1)
 
 
 def _refuse_second_derivative(*_: Any) -> None:
     raise RuntimeError('The CPU scan has no second derivative. Use float64 inputs, which have one.')
 
 
-def _flops(u: torch.Size, delta: torch.Size, A: torch.Size, *_: Any, **__: Any) -> int:
-    """Twice VMamba's count of multiply-adds, 9 L D N + L D, since torch counts each as two."""
-    return 2 * math.prod(delta) * (9 * A[-1] + 1)
+def _flops(*args: Any, **options: Any) -> int:
+    """VMamba's count of multiply-adds, 9 L D N + L D, and the step's projection. torch counts each as two."""
+    shapes: Any = Problem(*args[: len(Problem._fields)])
+    routes, _, size = shapes.A
+    rank = 0 if shapes.step_weight is None else shapes.step_weight[2]
+    return 2 * routes * math.prod(shapes.u) * (9 * size + 1 + rank)
 
 
 def _backward_flops(d_y: torch.Size, starts: torch.Size, *args: Any, **_: Any) -> int:

@@ -76,7 +76,7 @@ def _advance(
     tiles: Tiles, count: int, n: int, A: Vectors, states: Vectors, decays: Vectors,
     look_ahead: bool, suppress: bool, threshold: float, leak: float,
 ) -> Vector:  # fmt: skip
-    step, drive, out, B, C = tiles.step, tiles.drive, tiles.out, _row(tiles.B, n), _row(tiles.C, n)
+    step, drive, out, B, C = tiles.step, tiles.drive, tiles.out, matrix_row(tiles.B, n), matrix_row(tiles.C, n)
     rate, next_rate, state, hits = A[n] * LOG2_E, A[n + 1] * LOG2_E, states[n], splat(0.0)
     for t in range(count):
         visible = state = multiply_add(decays[t], state, drive[t] * B[t * LANES])
@@ -96,7 +96,7 @@ def _replay(
     look_ahead: bool, read_out: bool, suppress: bool, threshold: float, leak: float,
 ) -> None:  # fmt: skip
     decays, decayed, ahead = trace
-    B, C = _row(tiles.B, n), _row(tiles.C, n)
+    B, C = matrix_row(tiles.B, n), matrix_row(tiles.C, n)
     rate, next_rate = A[n] * LOG2_E, A[n + 1] * LOG2_E
     for t in range(count):
         step, decay = tiles.step[t], decays[t]
@@ -117,7 +117,7 @@ def _rewind(
     suppress: bool, threshold: float, leak: float,
 ) -> None:  # fmt: skip
     decays, decayed, _ = trace
-    B, C = _row(tiles.B, n), _row(tiles.C, n)
+    B, C = matrix_row(tiles.B, n), matrix_row(tiles.C, n)
     d_step, d_drive, d_B, _, d_out = d_tiles
     rate, d_state, later_decay, d_A_n = A * LOG2_E, d_states[n], splat(1.0), splat(0.0)
     for t in range(count - 1, -1, -1):
@@ -146,6 +146,6 @@ def _first_decays(step: Vectors, A: Vector, count: int, decays: Vectors) -> None
 
 
 @inlined
-def _row(matrix: Vectors, n: int) -> Vectors:
+def matrix_row(matrix: Vectors, n: int) -> Vectors:
     """State ``n`` of B or C, as floats: token t is at ``t * LANES``."""
     return address(vectors_at(address(matrix), n // LANES * LANES * CHUNK + n % LANES))

@@ -1,0 +1,17 @@
+"""A linear layer over the last axis of maps and sequences."""
+
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+
+def pixel_linear(pixels: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    """``F.linear``. On CPU it runs as a 1x1 convolution, whose oneDNN kernels are twice as fast as MKL's on AMD."""
+    if not pixels.is_cpu:
+        return F.linear(pixels, weight, bias)
+    image = pixels.reshape(1, 1, -1, pixels.shape[-1]).permute(0, 3, 1, 2)
+    return F.conv2d(image, weight[:, :, None, None], bias).permute(0, 2, 3, 1).reshape(*pixels.shape[:-1], len(weight))
+
+
+class PixelLinear(nn.Linear):
+    def forward(self, pixels: Tensor) -> Tensor:
+        return pixel_linear(pixels, self.weight, self.bias)
