@@ -58,8 +58,8 @@ def _scan_backward(d_y: Tensor, starts: Tensor, *args: Any) -> list[Tensor]:
     tensors, rank = problem.tensors, 0 if problem.step_weight is None else problem.step_weight.shape[2]
     d = {name: _empty_like(tensors[name]) for name in ('u', 'z', *([] if rank else ['delta'])) if name in tensors}
     d_params = starts.new_empty(batch, routes, problem.u.shape[1], size + 2 + rank)
-    d_rows = starts.new_empty(slabs, batch, length, routes, groups, 2 * size + rank).movedim(2, -1)
-    d_B, d_C, d_factor = d_rows.split([size, size, rank], dim=4)
+    d_rows = starts.new_empty(slabs, batch, length, routes, groups, 2 * size + rank)
+    d_B, d_C, d_factor = d_rows.movedim(2, -1).split([size, size, rank], dim=4)
     gradients = Gradients(
         _grouped(d_y, groups),
         _grouped(d['u'], groups),
@@ -72,11 +72,13 @@ def _scan_backward(d_y: Tensor, starts: Tensor, *args: Any) -> list[Tensor]:
     )
     run_backward(_inputs(problem, starts), gradients, slabs)
 
-    d_A, d_D, d_bias, d_step_weight = d_params.split([size, 1, 1, rank], dim=3)
+    # Each buffer is summed whole, which is much faster than summing its strided parts.
+    d_A, d_D, d_bias, d_step_weight = d_params.sum(0).split([size, 1, 1, rank], dim=2)
+    d_B, d_C, d_factor = (d_rows[0] if slabs == 1 else d_rows.sum(0)).movedim(1, -1).split([size, size, rank], dim=3)
     parts = {'A': d_A, 'B': d_B, 'C': d_C, 'D': d_D[..., 0], 'delta_bias': d_bias[..., 0]}
     if rank:
-        parts |= {'delta': d_factor.movedim(3, 0).flatten(0, 1), 'step_weight': d_step_weight}
-    d |= {name: torch.sum(part, 0, out=_empty_like(tensors[name])) for name, part in parts.items()}
+        parts |= {'delta': d_factor.sum(2), 'step_weight': d_step_weight}
+    d |= {name: _empty_like(tensors[name]).copy_(part) for name, part in parts.items()}
     return [d[name].to(tensor.dtype) for name, tensor in tensors.items()]
 
 
