@@ -34,7 +34,12 @@ def make_parser() -> argparse.ArgumentParser:
         '--format', dest='annotation_format', choices=['coco', 'voc', 'yolo'], help='if a folder has several'
     )
     new.add_argument(
-        '--size', type=int, help='image side in pixels; default: 640 for detection, 224 for classification'
+        '--size', type=int, help='image side in pixels; default: 640, or 320 for ResNet-18, or 224 for a tree'
+    )
+    new.add_argument(
+        '--model',
+        choices=['s', 'm', 'l', 'x', 'resnet18'],
+        help="the detector: a size of YOLO-World, or ResNet-18; default: 'l' if there is a GPU, else 'resnet18'",
     )
     new.add_argument('--force', action='store_true', help='replace the output if it exists')
     new.add_argument('-o', '--output', required=True, type=Path, metavar='CONFIG.py')

@@ -1,5 +1,6 @@
 """Published checkpoints would load, and give the official models' outputs: synthetic weights prove both."""
 
+import inspect
 import json
 import os
 import zlib
@@ -48,7 +49,7 @@ def record_outputs(modules):
 
 def mamba(config, weights, inputs, file):
     torch.save(weights, file)
-    layer = Mamba(**{key: value for key, value in config.items() if key != 'outputs'})
+    layer = Mamba(**{key: value for key, value in config.items() if key in inspect.signature(Mamba).parameters})
     layer.load_state_dict(torch.load(file))
     x = inputs['x'].requires_grad_()
     output = layer(x)

@@ -12,7 +12,7 @@ model = dict(
     objectives=dict(
         image=dict(weight=3.0, reversal=0.03, ramp=750),
         instance=dict(reversal=0.03, ramp=750),
-        pseudo=dict(start=400, ramp=150, uncertain=0.02),
+        pseudo=dict(start=400, ramp=150),
     ),
     test_cfg=dict(nms_pre=300, max_per_img=30),
 )

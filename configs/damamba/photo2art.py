@@ -1,5 +1,5 @@
-# Photo-Art-50, photos to art: a ResNet-18 under YOLO-World's S neck and head, sized for two CPU cores.
-_base_ = '../_base_/damamba.py'
+# Photo-Art-50, photos to art, sized for two CPU cores.
+_base_ = '../_base_/damamba_resnet18.py'
 
 classes = [
     'american flag', 'baseball bat', 'beer mug', 'boom box', 'butterfly', 'camel', 'covered wagon', 'crab',
@@ -11,27 +11,7 @@ classes = [
 ]  # fmt: skip
 side = 128
 
-model = dict(
-    classes=classes,
-    size='s',
-    pretrained=None,
-    centre_text=True,
-    data_preprocessor=dict(mean=[123.675, 116.28, 103.53], std=[58.395, 57.12, 57.375], pad_value=0),
-    backbone=dict(
-        type='mmpretrain.TIMMBackbone',
-        model_name='resnet18.a1_in1k',
-        features_only=True,
-        out_indices=(2, 3, 4),
-        pretrained=True,
-    ),
-    ia_ssm=dict(stages=['timm_model.layer2', 'timm_model.layer3', 'timm_model.layer4']),
-    objectives=dict(
-        image=dict(reversal=0.1, ramp=500),
-        instance=dict(reversal=0.1, ramp=500),
-        pseudo=dict(start=400, ramp=200, uncertain=0.02),
-    ),
-    test_cfg=dict(nms_pre=1000, max_per_img=100),
-)
+model = dict(classes=classes, test_cfg=dict(nms_pre=1000, max_per_img=100))
 
 train_pipeline = [
     dict(type='LoadImageFromFile'),
@@ -64,14 +44,3 @@ train_dataloader = dict(
 test_dataloader = dict(
     batch_size=32, num_workers=0, dataset=dict(classes=classes, pipeline=test_pipeline, reader=art_test)
 )
-
-train_cfg = dict(max_epochs=10)
-optim_wrapper = dict(
-    type='FastOptimWrapper',
-    optimizer=dict(_delete_=True, type='AdamW', lr=1e-3, weight_decay=0.05, fused=True),
-    paramwise_cfg=dict(custom_keys=dict(backbone=dict(lr_mult=0.3))),
-)
-param_scheduler = [
-    dict(type='LinearLR', start_factor=0.01, by_epoch=False, end=50),
-    dict(type='CosineAnnealingLR', convert_to_iter_based=True),
-]

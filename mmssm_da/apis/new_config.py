@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+import torch
 from mmengine.registry import DATASETS
 
 from mmssm_da.datasets import DetectionDataset, DomainFolders
@@ -16,7 +17,7 @@ from mmssm_da.datasets.record import Problem, bad_file, raise_if_fatal
 
 _DETECTION = """\
 # DA-Mamba on your images. Check them with `mmssm-da check-data`, then train with `mim train mmdet`.
-_base_ = 'mmssm_da::_base_/damamba_street.py'
+_base_ = 'mmssm_da::_base_/damamba_{base}.py'
 
 classes = {classes}
 class_map = {{}}  # Renames or merges, as in {{'van': 'car'}}. None drops a class.
@@ -26,14 +27,23 @@ target = {target}
 val = {val}  # {val_note}
 
 names = dict(classes=classes, class_map=class_map)
-model = dict(classes=classes, size='l')
+{recipe}
 _base_.train_dataloader.dataset.pipeline[2].scale = _base_.train_dataloader.dataset.pipeline[3].crop_size = size
 _base_.test_dataloader.dataset.pipeline[1].scale = size
-train_dataloader = dict(dataset=dict(names, source=dict(reader=source, part={part}), target=dict(reader=target)))
+domains = dict(source=dict(reader=source, part={part}), target=dict(reader=target))
+train_dataloader = dict(loading, dataset=dict(names, **domains))
 test_dataloader = dict(_base_.test_dataloader, dataset=dict(_base_.test_dataloader.dataset, **names, **val))
 val_dataloader, val_evaluator, val_cfg = test_dataloader, _base_.test_evaluator, dict()
 default_hooks = dict(checkpoint=dict(save_best='coco_AP50', rule='greater'), results=dict(oracle={oracle}))
 """
+
+_YOLO_WORLD = """\
+gentle = dict(reversal=0.1, ramp=500)
+model = dict(classes=classes, size={size!r}, objectives=dict(image=gentle, instance=gentle))
+loading = dict(batch_size=4)  # 2 source + 2 target"""
+_RESNET18 = """\
+model = dict(classes=classes)
+loading = dict(batch_size=16, sampler=dict(epoch_size=2000))  # An epoch is 250 steps of 8 + 8 images."""
 
 _CLASSIFICATION = """\
 # DGMamba on your images. Check them with `mmssm-da check-data`, then train with `mim train mmpretrain`.
@@ -59,6 +69,7 @@ def new_config(
     val: Sequence[Path] = (),
     annotation_format: str | None = None,
     size: int | None = None,
+    model: str | None = None,
     force: bool = False,
 ) -> str:
     """Write a DA-Mamba config for annotated folders, or a DGMamba config for a tree, and return a summary."""
@@ -69,16 +80,26 @@ def new_config(
         raise bad_file(output, 'exists. Choose another name, or add --force to replace it.')
     if size is not None and size < 32:
         raise ValueError(f'--size must be at least 32 pixels, not {size}.')
-    if len(source) == 1 and not (val or annotation_format) and find_reader(source[0]) is None and _is_tree(source[0]):
+    if (
+        len(source) == 1
+        and not (val or annotation_format or model)
+        and find_reader(source[0]) is None
+        and _is_tree(source[0])
+    ):
         task, (text, summary) = 'mmpretrain', _classification(source[0], target, size or 224)
     else:
-        task, (text, summary) = 'mmdet', _detection(source, target, val, annotation_format, size or 640)
+        task, (text, summary) = 'mmdet', _detection(source, target, val, annotation_format, size, model)
     write_atomically(output, text.encode())
     return f'{summary}\nWrote {output}. Next: `mmssm-da check-data` on it, then `mim train {task}`.'
 
 
 def _detection(
-    source: Sequence[Path], target: Sequence[Path], val: Sequence[Path], annotation_format: str | None, size: int
+    source: Sequence[Path],
+    target: Sequence[Path],
+    val: Sequence[Path],
+    annotation_format: str | None,
+    size: int | None,
+    model: str | None,
 ) -> tuple[str, str]:
     sources, vals = ([_labelled(folder, annotation_format) for folder in folders] for folders in (source, val))
     if not target:
@@ -93,9 +114,12 @@ def _detection(
     unlabelled = len(DetectionDataset(targets, classes, labelled=False))
     if vals:
         DetectionDataset(vals, classes, test_mode=True).full_init()  # Raises if it has other classes.
+    model = model or ('l' if torch.cuda.is_available() else 'resnet18')
     text = _DETECTION.format(
         classes=_literal(classes),
-        size=size,
+        base='resnet18' if model == 'resnet18' else 'street',
+        recipe=_RESNET18 if model == 'resnet18' else _YOLO_WORLD.format(size=model),
+        size=size or (320 if model == 'resnet18' else 640),
         source=_literal(sources),
         target=_literal(targets),
         val=f'dict(reader={_literal(vals)})' if vals else "dict(reader=source, part='val')",
@@ -107,7 +131,8 @@ def _detection(
     )
     formats = ', '.join(reader['type'].removesuffix('Reader').upper() for reader in sources)
     summary = f'Source: {len(records)} images and {counts.total()} boxes of {len(classes)} classes, read as {formats}.'
-    return text, f'{summary} Target: {unlabelled} images.'
+    name = 'ResNet-18, which suits a CPU' if model == 'resnet18' else f'YOLO-World {model.upper()}'
+    return text, f'{summary} Target: {unlabelled} images.\nModel: {name}; --model chooses another.'
 
 
 def _classification(root: Path, target: Sequence[Path], size: int) -> tuple[str, str]:

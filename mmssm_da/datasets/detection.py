@@ -1,9 +1,11 @@
 """One detection dataset for every format."""
 
+import contextlib
+import gc
 import logging
 import os
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -60,7 +62,8 @@ class DetectionDataset(BaseDataset):
         return ' + '.join(map(str, self.readers)) + (f' ({self.part} part)' if self.part else '')
 
     def load_data_list(self) -> list[dict]:
-        entries, problems = self.index()
+        with _without_garbage_collection():
+            entries, problems = self.index()
         raise_if_fatal(problems)
         if problems:
             print_log(
@@ -81,7 +84,7 @@ class DetectionDataset(BaseDataset):
             unknown: Counter[str] = Counter()
             first_seen: dict[str, str] = {}
             count = len(entries)
-            records = reader.read(problems, self.labelled)
+            records = _noting_names(reader.read(problems, self.labelled), names)
             for record in select(list(records), reader.root, self.part) if self.part else records:
                 if not os.path.isfile(record.path):
                     problems.append(
@@ -89,19 +92,20 @@ class DetectionDataset(BaseDataset):
                     )
                     continue
                 for box in record.boxes:
-                    names.add(box.name)
                     if box.name not in labels and not self.drop_other_classes:
                         unknown[box.name] += 1
                         first_seen.setdefault(box.name, record.origin)
                 entries.append(_entry(record, labels, problems))
             names.update(reader.class_names)
             problems += [Problem(first_seen[name], self._unknown_class(name, boxes)) for name, boxes in unknown.items()]
-            if len(entries) == count and not problems:
+            if len(entries) == count and not any(problem.fatal for problem in problems):
                 problems.append(Problem(str(reader), 'has no images.'))
         found = {labels.get(name) for name in names}
         absent = [name for label, name in enumerate(self.classes) if label not in found]
         # A test set may lack some classes, but then nothing else may have been dropped in their place.
-        suspicious = not self.test_mode or len(absent) == len(self.classes) or None in found
+        suspicious = (
+            not self.test_mode or len(absent) == len(self.classes) or (self.drop_other_classes and None in found)
+        )
         if self.labelled and entries and absent and suspicious:
             cause = f'has no class {absent[0]!r} (it has {", ".join(sorted(names)) or "no boxes"}).'
             problems.append(Problem(self.protocol, f"{cause} Map one to it with class_map={{'...': {absent[0]!r}}}."))
@@ -166,6 +170,25 @@ def unclipped(entry: Mapping[str, Any]) -> tuple[tuple[int, int], np.ndarray]:
             'Restore the image that was labelled, or scale the annotation.',
         )
     )
+
+
+@contextlib.contextmanager
+def _without_garbage_collection() -> Iterator[None]:
+    """Indexing makes millions of objects and no cycles, and looking for cycles would take much of its time."""
+    was_on = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_on:
+            gc.enable()
+
+
+def _noting_names(records: Iterable[Record], names: set[str]) -> Iterator[Record]:
+    """Note the classes of all records, so that a rare one is not missed for being in the other part."""
+    for record in records:
+        names.update(box.name for box in record.boxes)
+        yield record
 
 
 def _entry(record: Record, labels: Mapping[str, int], problems: list[Problem]) -> dict:

@@ -11,7 +11,7 @@ from mmengine.registry import DATASETS
 from PIL import ImageFile
 
 from .images import find_files, fold, naming_damaged_images, read_header, subfolders
-from .record import DataError, Problem, bad_file, class_map_advice, raise_if_fatal
+from .record import ELSEWHERE, DataError, Problem, bad_file, class_map_advice, raise_if_fatal
 from .seeding import seeded_by
 from .splits import domainbed_split, released_split
 
@@ -84,7 +84,7 @@ class DomainFolders(BaseDataset):
     def find_root(self) -> Path:
         if root := next((root for root in self.roots if root.is_dir()), None):
             return root
-        advice = f' Download {self.download}, and unpack it there.' if self.download else ''
+        advice = f' Download {self.download}, and unpack it there. {ELSEWHERE}' if self.download else ''
         raise bad_file(self.roots[0].absolute(), f'does not exist.{advice}')
 
     def load_data_list(self) -> list[dict]:

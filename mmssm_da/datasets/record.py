@@ -4,6 +4,8 @@ import enum
 from collections.abc import Iterable
 from typing import NamedTuple
 
+ELSEWHERE = 'If you keep your data sets in another folder, name it in MMSSM_DA_DATA.'
+
 
 class Kind(enum.IntEnum):
     """Training teaches only ordinary boxes, and a detection of another kind is neither right nor wrong."""

@@ -42,8 +42,7 @@ class ResultsHook(Hook):
         self.history = checkpoint.get('meta', {}).get('mmssm_da', {})
 
     def before_train(self, runner: Runner) -> None:
-        if runner.iter:
-            self._expect_same_hold_out(runner.train_dataloader.dataset)
+        self._expect_same_hold_out(runner.train_dataloader.dataset)
 
     def before_test(self, runner: Runner) -> None:
         self._expect_same_hold_out(runner.test_dataloader.dataset)

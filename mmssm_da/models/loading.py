@@ -6,6 +6,7 @@ import re
 from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
+import torch
 from mmengine.runner import CheckpointLoader
 from torch import Tensor
 
@@ -15,11 +16,13 @@ def register_published(locations: Mapping[str, str]) -> None:
 
     def load(name: str, map_location: Any) -> dict:
         try:
+            if locations[name].startswith('https://'):  # mmengine would turn `weights_only` off.
+                return torch.hub.load_state_dict_from_url(locations[name], map_location=map_location, weights_only=True)
             return CheckpointLoader.load_checkpoint(locations[name], map_location)
         except OSError as error:
             raise OSError(
                 f'{name} could not be downloaded from {locations[name]}. Fetch that file on another machine, '
-                'and give its path in place of the name.'
+                'and set `pretrained` in the config to its path.'
             ) from error
 
     CheckpointLoader.register_scheme([re.escape(name) + '$' for name in locations], load)

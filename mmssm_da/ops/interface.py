@@ -1,8 +1,10 @@
 """The public scans: each checks its arguments, states them as a ``Problem`` and picks a back end."""
 
 import math
+from typing import Any
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from .chunked import chunked_scan
@@ -20,7 +22,8 @@ def selective_scan(
     z: Tensor | None = None,
     delta_bias: Tensor | None = None,
     delta_softplus: bool = False,
-) -> Tensor:
+    return_last_state: bool = False,
+) -> Any:
     """Mamba's selective scan, with the shapes and meaning of mamba-ssm's ``selective_scan_fn``.
 
     With ``step = softplus(delta + delta_bias)``, it computes ``h[t] = exp(step[t] A) h[t-1] + step[t] B[t] u[t]``
@@ -33,7 +36,8 @@ def selective_scan(
         D, delta_bias: (dim,).
 
     Returns:
-        (batch, dim, length) in the dtype of ``u``; channels-last in memory if ``u`` is.
+        (batch, dim, length) in the dtype of ``u``; channels-last in memory if ``u`` is. With
+        ``return_last_state``, also the final (batch, dim, state), which has no gradient.
     """
     _expect_axes('u', u, 'batch', 'dim', 'length')
     _expect_axes('A', A, 'dim', 'state')
@@ -60,7 +64,8 @@ def selective_scan(
     problem = Problem(
         u, delta[:, None], A[None], B[:, None], C[:, None], D, delta_bias, z, None, length, delta_softplus
     )
-    return _solve(problem)[0]
+    y = _solve(problem)[0]
+    return (y, _last_state(problem)) if return_last_state else y
 
 
 def four_way_scan(
@@ -117,6 +122,18 @@ def _solve(problem: Problem) -> tuple[Tensor, Tensor]:
     if problem.u.device.type == 'cpu' and problem.u.dtype != torch.float64:
         return cpu_scan(problem)
     return chunked_scan(problem)
+
+
+@torch.no_grad()
+def _last_state(problem: Problem) -> Tensor:
+    """Scan again with one more token for each state: its step of 0 holds the state still, and its C picks one out."""
+    size, dtype = problem.A.shape[2], torch.promote_types(problem.u.dtype, torch.float32)
+    step = problem.delta.to(dtype) + problem.delta_bias[..., None]
+    step = F.softplus(step) if problem.softplus else step
+    u, step, B, C = (F.pad(x.to(dtype), (0, size)) for x in (problem.u, step, problem.B, problem.C))
+    C[..., -size:] = torch.eye(size, device=C.device)
+    zeros = torch.zeros_like(problem.D)
+    return _solve(Problem(u, step, problem.A, B, C, zeros, zeros, None, None, u.shape[2]))[0][..., -size:].clone()
 
 
 def _expect_axes(name: str, tensor: Tensor, *axes: str) -> None:

@@ -35,10 +35,10 @@ def train_and_test_elsewhere(file, monkeypatch, model):
 
 
 def test_with_no_target_labels_the_source_chooses_the_checkpoint(monkeypatch, capsys):
-    assert main('new-config --source day --target night --size 64 -o night.py'.split()) == 0  # noqa: SIM905
+    assert main('new-config --source day --target night --size 64 --model resnet18 -o night.py'.split()) == 0  # noqa: SIM905
     assert '12 images and 24 boxes of 2 classes, read as COCO. Target: 5 images' in capsys.readouterr().out
-    assert len(Path('night.py').read_text().splitlines()) < 20
-    results = train_and_test_elsewhere('night.py', monkeypatch, dict(size=NARROW, pretrained=None))
+    assert len(Path('night.py').read_text().splitlines()) < 25
+    results = train_and_test_elsewhere('night.py', monkeypatch, dict(backbone=dict(pretrained=False)))
     assert (results['training']['images'], results['test']['images']) == ([10, 5], 2)
     assert results['selection'].startswith('best on ') and results['selection'].endswith('boxes.json (val part)')
 
@@ -64,6 +64,8 @@ def test_several_folders_odd_names_and_target_labels(monkeypatch):
                 'val',
                 '--size',
                 '64',
+                '--model',
+                's',
                 '-o',
                 'x.py',
             ]

@@ -142,6 +142,24 @@ def test_otherwise_a_tenth_is_held_out(tmp_path):
     assert (len(train), len(val), train & val) == (22, 3, set())
 
 
+def test_a_rare_class_may_fall_in_either_part(tmp_path):
+    for index, name in enumerate(CLASSES):
+        save_image(tmp_path / f'{index}.jpg')
+        write(tmp_path / f'{index}.xml', voc_xml([(name, 1, 1, 9, 9, 0)]))
+    assert [len(load(tmp_path, part=part, test_mode=False)) for part in ('train', 'val')] == [1, 1]
+
+
+def test_every_listed_image_type_is_decoded_and_others_are_reported(tmp_path):
+    for suffix in images.IMAGE_SUFFIXES:
+        save_image(tmp_path / f'a{suffix.upper()}')
+    write(tmp_path / 'phone.HEIC', b'')
+    dataset = DetectionDataset(dict(type='FolderReader', root=tmp_path), CLASSES, labelled=False, pipeline=PIPELINE)
+    assert [dataset[index]['inputs'].shape for index in range(len(dataset))] == [(3, 48, 64)] * len(
+        images.IMAGE_SUFFIXES
+    )
+    assert 'phone.HEIC: and 0 more' in str(dataset.index()[1][0])
+
+
 def test_the_three_formats_of_voc100_agree(tmp_path):
     root = unpack('formats', tmp_path) / 'voc100'
     classes = sorted((root / 'yolo_format/obj.names').read_text().split())

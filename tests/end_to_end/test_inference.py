@@ -3,7 +3,8 @@
 import shutil
 
 import pytest
-from helpers import classification_config, detection_config, last_checkpoint, make_coco, save_image, train
+import timm
+from helpers import CONFIGS, classification_config, detection_config, last_checkpoint, make_coco, save_image, train
 from mmdet.apis import DetInferencer, inference_detector, init_detector
 from mmpretrain import ImageClassificationInferencer
 
@@ -33,6 +34,19 @@ def test_detection(tmp_path, monkeypatch):
     assert (len(found), model.dataset_meta['classes']) == (30, tuple(classes))
     (again,) = DetInferencer(weights=last_checkpoint(config), device='cpu', show_progress=False)(image)['predictions']
     assert again['scores'] == pytest.approx(found.scores.tolist())
+
+
+def test_the_resnet_config_downloads_only_when_training_starts(monkeypatch):
+    asked, create = [], timm.create_model
+    monkeypatch.setattr(
+        timm, 'create_model', lambda name, pretrained, **rest: asked.append(pretrained) or create(name, **rest)
+    )
+    model = init_detector(CONFIGS / 'damamba/photo2art.py', device='cpu')
+    before = model.backbone.timm_model.conv1.weight.clone()
+    assert asked == [False]
+    model.init_weights()
+    assert asked == [False, True]
+    assert not model.backbone.timm_model.conv1.weight.equal(before)
 
 
 def test_classification(tmp_path):

@@ -1,5 +1,6 @@
 import copy
 
+import mmdet
 import pytest
 import torch
 from helpers import detector, low_thresholds, randomise_zeros, sample
@@ -18,6 +19,10 @@ def eager_detector():
     kinds = dict(image='ImageAlignment', instance='InstanceAlignment', pseudo='PseudoLabels')
     model = detector(objectives={name: dict(options, type=kinds[name]) for name, options in low_thresholds().items()})
     return randomise_zeros(model)
+
+
+def stock_model(base):
+    return Config.fromfile(f'{mmdet.__path__[0]}/.mim/configs/{base}').model
 
 
 def batch():
@@ -157,6 +162,40 @@ def test_inference_runs_no_discriminator():
     assert 'pred_instances' in model.predict(torch.rand(1, 3, 64, 64), [sample()])[0]
 
 
+@pytest.mark.parametrize(
+    'base',
+    [
+        'retinanet/retinanet_r18_fpn_1x_coco.py',
+        'fcos/fcos_r18_fpn_gn-head-center-normbbox-centeronreg-giou_8xb8-amp-lsj-200e_coco.py',
+        'cascade_rcnn/cascade-rcnn_r18_fpn_8xb8-amp-lsj-200e_coco.py',
+    ],
+)
+def test_other_stock_detectors(base):
+    stock = stock_model(base)
+    if 'roi_head' in stock:
+        stock.test_cfg.rcnn.score_thr, stock.test_cfg.rpn.max_per_img, stock.train_cfg.rpn_proposal.max_per_img = (
+            0.0,
+            10,
+            10,
+        )
+    objectives = dict(
+        instance=dict(type='InstanceAlignment', threshold=1e-6),
+        pseudo=dict(type='PseudoLabels', threshold=1e-6, uncertain=1e-6),
+    )
+    model = MODELS.build(
+        dict(
+            stock,
+            type='DomainAdaptiveDetector',
+            detector=stock.type,
+            classes=list(map(str, range(80))),
+            objectives=objectives,
+        )
+    )
+    losses = model.loss(*batch())
+    assert min(losses['loss_instance_adv'], losses['loss_pseudo_cls']) > 0
+    assert model.parse_losses(losses)[0].isfinite()
+
+
 def test_a_batch_of_one_domain_is_refused():
     with pytest.raises(ValueError, match='2 source and 0 target'):
         detector().loss(torch.rand(2, 3, 64, 64), [sample(), sample()])
@@ -186,9 +225,7 @@ def test_bad_settings(options, message):
     ],
 )
 def test_unfit_stock_detectors_are_refused(base, classes, error, message):
-    import mmdet
-
-    stock = Config.fromfile(f'{mmdet.__path__[0]}/.mim/configs/{base}').model
+    stock = stock_model(base)
     with pytest.raises(error, match=message):
         MODELS.build(
             dict(stock, type='DomainAdaptiveDetector', detector=stock.type, classes=list(map(str, range(classes))))

@@ -55,7 +55,9 @@ def test_a_failed_download_says_what_to_do(monkeypatch):
         raise FileNotFoundError
 
     monkeypatch.setattr('huggingface_hub.hf_hub_download', offline)
-    with pytest.raises(OSError, match=r'yolo_world_v2_m could not be downloaded from hf://.* give its path'):
+    with pytest.raises(
+        OSError, match=r'yolo_world_v2_m could not be downloaded from hf://.* `pretrained` in the config'
+    ):
         detector(pretrained='yolo_world_v2_m')
 
 

@@ -59,6 +59,17 @@ def test_a_classifiers_checkpoint_serves_any_stages(tmp_path, out_indices):
     assert all(parameter.grad is not None for parameter in model.parameters())
 
 
+def test_published_weights_by_name(monkeypatch):
+    weights, asked = VMamba().state_dict(), []
+    monkeypatch.setattr(
+        torch.hub, 'load_state_dict_from_url', lambda url, **how: asked.append((url, how)) or {'model': weights}
+    )
+    (model := VMamba(pretrained=True)).init_weights()
+    ((url, how),) = asked
+    assert url.endswith('/%2320240220/vssmtiny_dp02_ckpt_epoch_258.pth') and how['weights_only']
+    assert all(map(torch.equal, model.state_dict().values(), weights.values()))
+
+
 def test_frozen_stages():
     model = narrow(frozen_stages=2).train()
     frozen = {

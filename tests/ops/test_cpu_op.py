@@ -13,6 +13,7 @@ from torch.utils.data import DataLoader
 from torch.utils.flop_counter import FlopCounterMode
 
 from mmssm_da.ops import selective_scan
+from mmssm_da.ops.cpu import launch
 
 
 @pytest.fixture
@@ -91,13 +92,13 @@ def test_compiles_whole():
 
 
 @pytest.mark.parametrize('batch', [1, 3])
-def test_same_bits_on_any_number_of_threads(two_threads, batch):
-    inputs = make_inputs(batch, 160, 200, 4)
+def test_obeys_the_thread_count_and_gives_the_same_bits(two_threads, batch, monkeypatch):
+    inputs, used, compiled = make_inputs(batch, 160, 200, 4), [], launch._compiled
+    monkeypatch.setattr(launch, '_compiled', lambda kernel: used.append(numba.get_num_threads()) or compiled(kernel))
     results = output_and_gradients(inputs)
-    assert numba.get_num_threads() == min(2, numba.config.NUMBA_NUM_THREADS)
     torch.set_num_threads(1)
     assert all(map(torch.equal, results, output_and_gradients(inputs)))
-    assert numba.get_num_threads() == 1
+    assert used == [min(2, numba.config.NUMBA_NUM_THREADS)] * 2 + [1, 1]
 
 
 def test_concurrent_callers(two_threads):

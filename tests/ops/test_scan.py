@@ -94,6 +94,18 @@ def test_constant_and_differently_grouped_matrices(backend):
     )
 
 
+def test_last_state():
+    inputs = make_inputs(groups=2)
+    y, state = selective_scan(**inputs, delta_softplus=True, return_last_state=True)
+    assert torch.equal(y, selective_scan(**inputs, delta_softplus=True))
+    for n in range(5):
+        only_n = {'C': torch.eye(5)[n, :, None].expand(2, 5, 37), 'D': None, 'z': None}
+        assert (
+            relative_error(state[..., n], selective_scan_reference(**inputs | only_n, delta_softplus=True)[..., -1])
+            < 1e-5
+        )
+
+
 def test_float64_is_exact_and_twice_differentiable():
     inputs = {name: x.double().requires_grad_() for name, x in make_inputs(1, 2, 5, 2).items()}
     assert (

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 from xml.etree.ElementTree import ParseError
 
-from ..record import DataError, Problem, Record, bad_file
+from ..record import ELSEWHERE, DataError, Problem, Record, bad_file
 
 MAX_SET_BYTES = 4 << 30  # one file for a whole set
 MAX_LABEL_BYTES = 16 << 20  # one file for each image
@@ -67,7 +67,9 @@ class Reader(ABC):
         nested = (folder / name for name in names for folder in sorted(self.root.glob('*/')))
         if found := next((path for path in nested if path.exists()), None):
             return found
-        advice = f' Download {self.download}, and unpack into {self.root.absolute()}.' if self.download else ''
+        advice = (
+            f' Download {self.download}, and unpack into {self.root.absolute()}. {ELSEWHERE}' if self.download else ''
+        )
         raise bad_file(self.root / names[0], f'does not exist.{advice}')
 
 

@@ -5,8 +5,10 @@ from collections.abc import Iterable
 from mmengine.registry import DATASETS
 
 from ..images import find_files
-from ..record import Record, bad_file
+from ..record import Problem, Record, bad_file
 from .base import Reader
+
+_UNSUPPORTED = ('.heic', '.heif', '.dng', '.cr2', '.cr3', '.nef', '.arw')
 
 
 @DATASETS.register_module()
@@ -21,7 +23,13 @@ class FolderReader(Reader):
         return str(self.root / self.folder)
 
     def images(self) -> Iterable[str]:
-        return find_files(self.locate(self.folder))
+        folder = self.locate(self.folder)
+        if skipped := find_files(folder, _UNSUPPORTED):
+            cause = (
+                f'and {len(skipped) - 1} more HEIC or camera raw files are left out. Export them as JPEG to use them.'
+            )
+            self.problems.append(Problem(skipped[0], cause, fatal=False))
+        return find_files(folder)
 
     def records(self) -> Iterable[Record]:
         raise bad_file(self, 'is read as a bare folder, which has no labels. It can only be an unlabelled target.')

@@ -124,7 +124,7 @@ class PseudoLabels(Objective):
     """
 
     def __init__(
-        self, layout: Layout, weight: float = 1.0, threshold: float = 0.5, uncertain: float = 0.1, **schedule: int
+        self, layout: Layout, weight: float = 1.0, threshold: float = 0.5, uncertain: float = 0.02, **schedule: int
     ) -> None:
         super().__init__(**schedule)
         if not 0 < uncertain <= threshold < 1:

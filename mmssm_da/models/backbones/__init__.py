@@ -1,3 +1,4 @@
+from .timm_features import TimmFeatures
 from .vmamba import VMamba
 
-__all__ = ['VMamba']
+__all__ = ['TimmFeatures', 'VMamba']

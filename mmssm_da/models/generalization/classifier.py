@@ -48,15 +48,12 @@ class CheckedImageClassifier(ImageClassifier):
         record = decode_record(given.pop(RECORD_KEY)) if RECORD_KEY in given else {}
         if record.get('classes') and self.classes:
             expect_same_record({'classes': self.classes}, record, _FINE_TUNE)
-        # VMamba checks its own weights, and can name the right variant.
-        checked = (RECORD_KEY, 'backbone.') if isinstance(self.backbone, VMamba) else RECORD_KEY
-        if isinstance(self.backbone, VMamba):
-            self.backbone.load_state_dict(
-                {key.removeprefix('backbone.'): x for key, x in given.items() if key.startswith('backbone.')}
-            )
-        own, rest = (
-            {key: x for key, x in each.items() if not key.startswith(checked)} for each in (self.state_dict(), given)
-        )
+        own, rest = self.state_dict(), dict(given)
+        del own[RECORD_KEY]
+        if isinstance(self.backbone, VMamba):  # It checks its own weights, and can name the right variant.
+            keys = [key for key in given if key.startswith('backbone.')]
+            self.backbone.load_state_dict({key.removeprefix('backbone.'): rest.pop(key) for key in keys})
+            own = {key: value for key, value in own.items() if not key.startswith('backbone.')}
         expect_same_weights(own, rest, _FINE_TUNE)
         self.classes = record.get('classes') or self.classes
         state_dict.update({prefix + key: value for key, value in given.items()})

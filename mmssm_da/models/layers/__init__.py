@@ -7,6 +7,16 @@ from .pixel_linear import PixelLinear
 from .text import TextEmbeddings
 
 __all__ = [
-    'HSS', 'IASSM', 'OASSM', 'FourWayMixer', 'GCBlock', 'ImageMamba', 'Mamba', 'MambaBlock', 'TextEmbeddings',
-    'PixelLinear', 'ViTBlock', 'reverse_gradient',
+    'HSS',
+    'IASSM',
+    'OASSM',
+    'FourWayMixer',
+    'GCBlock',
+    'ImageMamba',
+    'Mamba',
+    'MambaBlock',
+    'PixelLinear',
+    'TextEmbeddings',
+    'ViTBlock',
+    'reverse_gradient',
 ]  # fmt: skip

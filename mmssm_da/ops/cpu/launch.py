@@ -97,8 +97,12 @@ def _run(kernel: Callable[..., Any], inputs: Inputs, outputs: Any, slabs: int) -
     scratch = torch.empty(workers, SCRATCH_AREAS, vectors * LANES, dtype=torch.float32, device='cpu').numpy()
     with _pool.lock:
         _pool.start()
+        before = numba.get_num_threads()
         numba.set_num_threads(workers)
-        return _compiled(kernel)(tasks, slabs, scratch, inputs, outputs)
+        try:
+            return _compiled(kernel)(tasks, slabs, scratch, inputs, outputs)
+        finally:
+            numba.set_num_threads(before)
 
 
 @functools.cache
