@@ -67,6 +67,7 @@ def _draw(folders: dict[str, Path], picture: Path) -> None:
     for name, folder in folders.items():
         model = init_detector(_ARMS[name], _checkpoint(folder), palette='random', device='cpu')
         scenes = DATASETS.build(model.cfg.test_dataloader.dataset)
+        scenes.full_init()
         row = []
         for path in (scenes.get_data_info(index)['img_path'] for index in range(5)):
             found = inference_detector(model, path).pred_instances
