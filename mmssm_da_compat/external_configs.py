@@ -3,6 +3,7 @@
 import importlib.util
 import os
 import sys
+import warnings
 from typing import Any
 
 _PACKAGE = 'mmssm_da'
@@ -10,6 +11,8 @@ _PACKAGE = 'mmssm_da'
 
 def repair(config: Any) -> None:
     sys.modules['mmengine.config.utils'].MODULE2PACKAGE.setdefault(_PACKAGE, _PACKAGE)
+    # mmengine finds packages through pkg_resources, which warns each time. Our setuptools bound keeps it alive.
+    warnings.filterwarnings('ignore', 'pkg_resources is deprecated')
     locate, resolve = config.get_installed_path, config.Config._get_cfg_path
 
     def get_installed_path(package: str) -> str:

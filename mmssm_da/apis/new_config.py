@@ -111,7 +111,7 @@ def _detection(
     counts = Counter(box.name for record in records for box in record.boxes)
     if not (classes := sorted(counts)):
         raise bad_file(source[0], 'has no boxes.')
-    unlabelled = len(DetectionDataset(targets, classes, labelled=False))
+    unlabelled = len(DetectionDataset(targets, classes, labelled=False).load_data_list())
     if vals:
         DetectionDataset(vals, classes, test_mode=True).full_init()  # Raises if it has other classes.
     model = model or ('l' if torch.cuda.is_available() else 'resnet18')
@@ -166,11 +166,10 @@ def _literal(value: Any) -> str:
     if isinstance(value, dict):
         return f'dict({", ".join(f"{key}={_literal(item)}" for key, item in value.items())})'
     if isinstance(value, list):
-        items = [_literal(item) for item in value]
-        return (
-            f'[{", ".join(items)}]'
-            if sum(map(len, items)) < 90 or len(items) == 1
-            else '[\n' + ''.join(f'    {item},\n' for item in items) + ']'
-        )
+        lines = ['']
+        for item in map(_literal, value):
+            lines += [''] * (bool(lines[-1]) and len(lines[-1]) + len(item) > 100)
+            lines[-1] += f' {item},'
+        return f'[{lines[0][1:-1]}]' if len(lines) == 1 else '[\n' + ''.join(f'   {line}\n' for line in lines) + ']'
     # mmengine treats {{ ... }} in a config's text as a substitution, even inside a string.
     return repr(value).replace('{', r'\x7b')

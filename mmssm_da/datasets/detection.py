@@ -16,7 +16,7 @@ from mmengine.registry import DATASETS
 from .holdout import select
 from .images import naming_damaged_images, read_header
 from .readers import Reader
-from .record import DataError, Kind, Problem, Record, bad_file, class_map_advice, raise_if_fatal
+from .record import DataError, Kind, Problem, Record, bad_file, class_map_advice, class_name, raise_if_fatal
 
 _RETRIES = 100
 
@@ -77,8 +77,10 @@ class DetectionDataset(BaseDataset):
         """Read the annotations, and return the images with all that is wrong. No image is opened."""
         entries: list[dict] = []
         problems: list[Problem] = []
-        labels = {name: label for label, name in enumerate(self.classes)}
-        labels |= {name: -1 if new is None else self.classes.index(new) for name, new in self.class_map.items()}
+        labels = {class_name(name): label for label, name in enumerate(self.classes)}
+        labels |= {
+            class_name(name): -1 if new is None else self.classes.index(new) for name, new in self.class_map.items()
+        }
         names: set[str] = set()
         for reader in self.readers:
             unknown: Counter[str] = Counter()

@@ -1,6 +1,7 @@
 """Works out how a user's folder is annotated."""
 
 import os
+import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -9,6 +10,8 @@ from .images import find_files, fold, subfolders
 from .readers.base import read_json
 from .readers.yolo import looks_like_labels
 from .record import bad_file
+
+_COCO_SECTION = re.compile(rb'"(images|annotations|categories)"')
 
 
 def find_reader(folder: Path, annotation_format: str | None = None) -> dict[str, Any] | None:
@@ -43,7 +46,7 @@ def _annotations(folder: Path, only: str | None) -> Iterator[dict[str, Any]]:
                 coco.append(os.path.relpath(file, folder))
         except ValueError:
             with open(file, 'rb') as stream:  # Its reader will say what is wrong with it.
-                damaged += [os.path.relpath(file, folder)] * (b'"images"' in stream.read(1 << 20))
+                damaged += [os.path.relpath(file, folder)] * bool(_COCO_SECTION.search(stream.read(1 << 20)))
     if coco or damaged:
         yield {'type': 'CocoReader', 'annotations': sorted(coco + damaged)}
     if any(_is_voc(file) for file in of('voc', '.xml')):

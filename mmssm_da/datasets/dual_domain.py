@@ -7,7 +7,7 @@ from mmengine.dataset import BaseDataset
 from mmengine.registry import DATASETS
 
 from .detection import DetectionDataset
-from .record import DataError
+from .record import DataError, raise_if_fatal
 from .seeding import seeded_by
 
 
@@ -59,8 +59,13 @@ class DualDomainDataset:
             dataset.pipeline = pipeline
 
     def full_init(self) -> None:
+        problems = []
         for dataset in self.datasets:
-            dataset.full_init()
+            try:
+                dataset.full_init()
+            except DataError as error:  # Go on, so that one message says all that is missing.
+                problems += error.problems
+        raise_if_fatal(problems)
 
     def __len__(self) -> int:
         return sum(self.domain_sizes)

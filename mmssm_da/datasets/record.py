@@ -1,6 +1,7 @@
 """The one kind of record that every reader gives, and the problems found on the way."""
 
 import enum
+import unicodedata
 from collections.abc import Iterable
 from typing import NamedTuple
 
@@ -60,6 +61,14 @@ class DataError(ValueError):
 
 def bad_file(file: object, cause: str) -> DataError:
     return DataError(Problem(str(file), cause))
+
+
+def class_name(text: object) -> str:
+    """One spelling for names that look the same: composed Unicode, and single spaces."""
+    name = '' if text is None else ' '.join(unicodedata.normalize('NFC', str(text)).split())
+    if not name:
+        raise ValueError('a class has no name')
+    return name
 
 
 def class_map_advice(name: str) -> str:

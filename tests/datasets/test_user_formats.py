@@ -59,6 +59,7 @@ def folder(tmp_path):
     [
         coco(),
         coco(annotations=dict(image_id='0', category_id='5', bbox=['8', 12.0, 32, 24], iscrowd=None)),
+        coco(categories=dict(name=unicodedata.normalize('NFD', ' vélo\nrouge'))),
         coco(annotations=dict(image_id=0.0, iscrowd='0')),
         coco(images=dict(file_name='C:\\Users\\me\\images\\A.JPG', width='64')),
         coco(images=dict(file_name='images/a.jpg', width=None, height=0)),
@@ -238,6 +239,8 @@ def test_class_map_renames_merges_and_drops(tmp_path):
         ({'x.json': coco(annotations=dict(image_id=9))}, r'x\.json: annotation 1 has the image_id 9'),
         ({'x.json': coco(annotations=dict(bbox=[1, 2, 3]))}, 'needs a bbox of four numbers'),
         ({'x.json': coco(annotations=dict(bbox=[1, 2, 3, 'nan']))}, 'not finite'),
+        ({'x.json': coco(categories=dict(name=None))}, 'a class has no name'),
+        ({'x.json': coco(images=dict(width='inf'))}, r'x\.json: is malformed'),
         ({'x.json': coco(images=dict(id=1))}, 'gives the id 1 to several images'),
         ({'x.json': coco(images=dict(file_name='gone.jpg'))}, r"lists the image 'gone\.jpg'"),
         ({'x.json': coco(images=dict(width=640))}, r'a\.jpg: is 64 x 48 pixels, but .*x\.json says 640 x 48'),

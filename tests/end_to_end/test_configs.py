@@ -180,7 +180,8 @@ def test_the_papers_schedule(with_data, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ('name', 'advice'), [('damamba/c2f', 'leftImg8bit_trainvaltest.zip'), ('dgmamba/pacs', 'Download PACS')]
+    ('name', 'advice'),
+    [('damamba/c2f', r'(?s)leftImg8bit_trainvaltest\.zip.*trainvaltest_foggy\.zip'), ('dgmamba/pacs', 'Download PACS')],
 )
 def test_without_data_it_says_what_to_download(tmp_path, monkeypatch, name, advice):
     monkeypatch.setenv('MMSSM_DA_DATA', str(tmp_path / 'nothing'))

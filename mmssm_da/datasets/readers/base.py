@@ -56,7 +56,7 @@ class Reader(ABC):
             self.problems.append(Problem(str(file), f'lacks the field {error}.'))
         except OSError as error:
             self.problems.append(Problem(str(error.filename or file), f'cannot be read: {error.strerror}.'))
-        except (ValueError, TypeError, AttributeError, IndexError, ParseError, RecursionError) as error:
+        except (ValueError, TypeError, AttributeError, IndexError, OverflowError, ParseError, RecursionError) as error:
             self.problems.append(Problem(str(file), f'is malformed: {error}.'))
 
     def locate(self, *names: str) -> Path:

@@ -6,7 +6,7 @@ from typing import Any
 
 from mmengine.registry import DATASETS
 
-from ..record import Box, Kind, Problem, Record, bad_file
+from ..record import Box, Kind, Problem, Record, bad_file, class_name
 from .base import Reader, read_json
 from .matching import ImageIndex
 
@@ -32,7 +32,7 @@ class CocoReader(Reader):
 
     def _read(self, file: str, index: ImageIndex) -> Iterator[Record]:
         content = read_json(file)
-        names = {key: str(entry['name']).strip() for key, entry in _by_id(file, content, 'categories').items()}
+        names = {key: class_name(entry['name']) for key, entry in _by_id(file, content, 'categories').items()}
         images = _by_id(file, content, 'images')
         self.class_names += names.values()
         boxes: dict[str, list[Box]] = {key: [] for key in images}
@@ -43,7 +43,7 @@ class CocoReader(Reader):
                 boxes[_key(entry['image_id'])].append(
                     Box(names[_key(entry['category_id'])], x, y, x + width, y + height, kind)
                 )
-            except (KeyError, TypeError, ValueError):
+            except (KeyError, TypeError, ValueError, OverflowError):
                 self.problems.append(Problem(file, f'annotation {number} {_fault(entry, names, images)}.'))
         for key, image in images.items():
             with self.reading(file):

@@ -6,7 +6,7 @@ from xml.etree import ElementTree
 
 from mmengine.registry import DATASETS
 
-from ..record import Box, Kind, Record
+from ..record import Box, Kind, Record, class_name
 from .base import MAX_SET_BYTES, Reader, read_bytes, read_lines
 from .matching import ImageIndex
 from .per_image import PerImageReader
@@ -66,7 +66,12 @@ def _record(image: str, file: str, tree: ElementTree.Element) -> Record:
         # VOC numbers pixels from 1, and includes the last.
         boxes.append(
             Box(
-                _text(element, 'name'), left - 1, top - 1, right, bottom, Kind.DIFFICULT if difficult else Kind.ORDINARY
+                class_name(_text(element, 'name')),
+                left - 1,
+                top - 1,
+                right,
+                bottom,
+                Kind.DIFFICULT if difficult else Kind.ORDINARY,
             )
         )
     width, height = (round(float((tree.findtext(f'size/{side}') or '').strip() or 0)) for side in ('width', 'height'))

@@ -10,7 +10,7 @@ import yaml
 from mmengine.registry import DATASETS
 
 from ..images import is_hidden
-from ..record import Box, DataError, Record, bad_file
+from ..record import Box, DataError, Record, bad_file, class_name
 from .base import MAX_LABEL_BYTES, read_bytes, read_lines
 from .matching import ImageIndex
 from .per_image import PerImageReader
@@ -76,7 +76,7 @@ def looks_like_labels(file: str) -> bool:
 def _read_names(file: Path) -> _Names | None:
     try:
         if file.suffix not in ('.yaml', '.yml'):
-            return _Names(file, dict(enumerate(filter(None, read_lines(file)))))
+            return _Names(file, dict(enumerate(map(class_name, filter(None, read_lines(file))))))
         # The base loader keeps every name as text, so that a class called "no" does not become False.
         content = yaml.load(read_bytes(file, MAX_LABEL_BYTES), yaml.BaseLoader)
     except (UnicodeError, yaml.YAMLError) as error:
@@ -85,7 +85,7 @@ def _read_names(file: Path) -> _Names | None:
     if not isinstance(names, dict | list):
         return None
     numbered = names.items() if isinstance(names, dict) else enumerate(names)
-    return _Names(file, {int(number): name.strip() for number, name in numbered}, 'kpt_shape' in content)
+    return _Names(file, {int(number): class_name(name) for number, name in numbered}, 'kpt_shape' in content)
 
 
 def _box(file: str, number: int, line: str, names: _Names) -> Box:
