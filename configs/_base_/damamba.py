@@ -40,7 +40,7 @@ optim_wrapper = dict(
 )
 param_scheduler = [
     dict(type='LinearLR', start_factor=0.001, end=5, convert_to_iter_based=True),
-    dict(type='LinearLR', start_factor=1.0, end_factor=0.01, begin=20, convert_to_iter_based=True),
+    dict(type='LinearLR', start_factor=1.0, end_factor=0.01, begin=20, end=40, convert_to_iter_based=True),
 ]
 
 default_hooks = dict(visualization=dict(type='mmdet.DetVisualizationHook'))
