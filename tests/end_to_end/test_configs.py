@@ -23,6 +23,7 @@ from helpers import (
 from mmengine import Config
 from mmengine.registry import MODELS, DefaultScope
 from mmengine.runner import load_checkpoint
+from mmpretrain.structures import DataSample
 
 from mmssm_da.datasets import DataError
 from mmssm_da.models.layers import TextEmbeddings, text
@@ -96,6 +97,14 @@ def test_builds_without_a_download(name, monkeypatch):
         model = MODELS.build(config.model)
     assert all(module().any() for module in model.modules() if isinstance(module, TextEmbeddings))
     assert Config.fromstring(config.pretty_text, '.py').model.type == type(model).__name__
+
+
+@pytest.mark.parametrize('name', ['pacs', 'variants/pacs_small', 'variants/pacs_base'])
+def test_each_size_of_dgmamba_takes_a_step_at_full_width(name):
+    with DefaultScope.overwrite_default_scope('mmpretrain'):
+        model = MODELS.build(Config.fromfile(CONFIGS / f'dgmamba/{name}.py').model)
+    model.loss(torch.randn(1, 3, 64, 64), [DataSample().set_gt_label(6)])['loss'].backward()
+    assert model.backbone.patch_embed[0].weight.grad.any()
 
 
 def test_the_model_index_lists_real_configs():
