@@ -122,7 +122,7 @@ def test_any_classifier_and_batch(name, on_pixels, domains):
     refined.backward()
     assert all(parameter.grad is not None for parameter in model.parameters())
     if (name, on_pixels) != ('vit', False):  # A last attention layer does not see the order of its tokens.
-        assert refined != model.eval().loss(images, samples)['loss']
+        assert refined != model.loss(images, samples)['loss']
     assert not any(module._forward_hooks or module._forward_pre_hooks for module in model.modules())
 
 
