@@ -47,6 +47,25 @@ def make_parser() -> argparse.ArgumentParser:
     check = command('check-data', "Count a config's images and boxes, draw some, and list every problem.")
     check.add_argument('config', type=Path)
     check.add_argument('-o', '--sheet', type=Path, help='the contact sheet; default: work_dirs/CONFIG/data.jpg')
+
+    sweep = command('sweep', 'Train and test configs over target domains and seeds. Run it again to resume.')
+    sweep.add_argument('configs', nargs='+', type=Path, metavar='CONFIG')
+    sweep.add_argument('-o', '--work-dir', required=True, type=Path, metavar='DIR')
+    sweep.add_argument('--targets', nargs='+', default=[], help='for domain generalization; default: every domain')
+    sweep.add_argument('--seeds', nargs='+', type=int, default=[0, 1, 2], help='default: 0 1 2')
+    sweep.add_argument('--cfg-options', nargs='+', default=[], metavar='KEY=VALUE', help='as for mim')
+    sweep.add_argument('--records', type=Path, metavar='DIR', help='where the records go; default: records/ in -o')
+    sweep.add_argument('--gpus', nargs='+', type=int, metavar='ID', help='default: all, unless --cores is given')
+    sweep.add_argument('--gpus-per-run', type=int, default=1, metavar='N', help='default: 1')
+    sweep.add_argument('--cores', type=int, metavar='N', help='the cores that the runs share; default: all')
+    sweep.add_argument('--jobs', type=int, metavar='N', help='runs at once; default: one a GPU or core, or 8 on Slurm')
+    sweep.add_argument('--slurm', metavar='PARTITION', help="send each run there through mim's Slurm launcher")
+
+    report = command('report', 'Print mean and standard error over seeds, with the selection rule.')
+    report.add_argument('records', nargs='+', type=Path, metavar='PATH', help="a sweep's folder, or record files")
+    report.add_argument('--format', dest='form', choices=['markdown', 'csv', 'latex'], default='markdown')
+    report.add_argument('--metric', default='coco_AP50', help='for detection; default: %(default)s')
+    report.add_argument('--per-class', action=argparse.BooleanOptionalAction, help='default: up to 20 classes')
     return parser
 
 

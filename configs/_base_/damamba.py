@@ -43,5 +43,8 @@ param_scheduler = [
     dict(type='LinearLR', start_factor=1.0, end_factor=0.01, begin=20, end=40, convert_to_iter_based=True),
 ]
 
-default_hooks = dict(visualization=dict(type='mmdet.DetVisualizationHook'))
+default_hooks = dict(
+    averaging=dict(type='AveragingHook'),  # Idle without a Teacher.
+    visualization=dict(type='mmdet.DetVisualizationHook'),
+)
 visualizer = dict(type='mmdet.DetLocalVisualizer', name='visualizer', vis_backends=[dict(type='LocalVisBackend')])

@@ -11,7 +11,9 @@ classes = [
 ]  # fmt: skip
 side = 128
 
-model = dict(classes=classes, test_cfg=dict(nms_pre=1000, max_per_img=100))
+# Every arm has the teacher's augmentation and averaging, so that a gain is the method's.
+model = dict(classes=classes, strong_views=dict(), test_cfg=dict(nms_pre=1000, max_per_img=100))
+default_hooks = dict(averaging=dict(always=True))
 
 train_pipeline = [
     dict(type='LoadImageFromFile'),

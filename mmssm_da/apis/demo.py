@@ -1,14 +1,12 @@
 """``mmssm-da demo``: adaptation from clear digits to fog, through ``mim train`` and ``mim test``."""
 
-import json
-import os
-import subprocess
-import sys
 import time
 import warnings
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+from mmssm_da.engine.checkpoints import chosen_checkpoint
+from mmssm_da.experiments.launch import Slot
 from mmssm_da.mixing import CONFIGS
 
 _ARMS = {'source only': CONFIGS / 'damamba/baselines/demo_source_only.py', 'DA-Mamba': CONFIGS / 'damamba/demo.py'}
@@ -32,27 +30,10 @@ def demo(work_dir: Path = Path('work_dirs/demo')) -> str:
 
 
 def _train_and_test(config: Path, folder: Path) -> float:
-    folder.mkdir(parents=True, exist_ok=True)
-    # A model this narrow gains little from more threads, so each arm gets one.
-    environment = os.environ | {'OMP_NUM_THREADS': '1'}
-
-    def mim(command: str, *options: str) -> None:
-        log = folder / f'{command}.log'
-        arguments = [command, 'mmdet', str(config.resolve()), '--work-dir', str(folder), *options]
-        print('  mim', *arguments, flush=True)
-        with log.open('w') as output:
-            if subprocess.call(
-                [sys.executable, '-m', 'mim', *arguments], stdout=output, stderr=output, env=environment
-            ):
-                raise ChildProcessError(f'mim {command} failed. See {log}.')
-
-    mim('train')
-    mim('test', '--checkpoint', _checkpoint(folder))
-    return json.loads((folder / 'results.json').read_bytes())['metrics']['coco_AP50']
-
-
-def _checkpoint(folder: Path) -> str:
-    return (folder / 'last_checkpoint').read_text()
+    slot = Slot({'OMP_NUM_THREADS': '1'})  # A model this narrow gains little from more threads.
+    print(f'  mim train mmdet {config.resolve()} --work-dir {folder}', flush=True)
+    slot.mim('train', 'mmdet', config, folder)
+    return slot.test('mmdet', config, folder)['metrics']['coco_AP50']
 
 
 def _draw(folders: dict[str, Path], picture: Path) -> None:
@@ -65,7 +46,7 @@ def _draw(folders: dict[str, Path], picture: Path) -> None:
 
     rows = []
     for name, folder in folders.items():
-        model = init_detector(_ARMS[name], _checkpoint(folder), palette='random', device='cpu')
+        model = init_detector(_ARMS[name], str(chosen_checkpoint(folder)), palette='random', device='cpu')
         scenes = DATASETS.build(model.cfg.test_dataloader.dataset)
         scenes.full_init()
         row = []

@@ -1,3 +1,4 @@
+from .averaging import AveragingHook
 from .exact_resume import ExactResumeHook
 from .loops import HoldOutTestLoop, HoldOutTrainLoop, HoldOutValLoop
 from .memory import KeepMemoryHook
@@ -5,9 +6,11 @@ from .optimizers import NoDecayConstructor
 from .patch_refining import PatchRefiningHook
 from .precision import FastOptimWrapper
 from .results import ResultsHook
+from .swad import SWADHook
 from .training_guard import TrainingGuardHook
 
 __all__ = [
-    'ExactResumeHook', 'FastOptimWrapper', 'HoldOutTestLoop', 'HoldOutTrainLoop', 'HoldOutValLoop',
-    'KeepMemoryHook', 'NoDecayConstructor', 'PatchRefiningHook', 'ResultsHook', 'TrainingGuardHook',
+    'AveragingHook', 'ExactResumeHook', 'FastOptimWrapper', 'HoldOutTestLoop', 'HoldOutTrainLoop', 'HoldOutValLoop',
+    'KeepMemoryHook', 'NoDecayConstructor', 'PatchRefiningHook', 'ResultsHook', 'SWADHook',
+    'TrainingGuardHook',
 ]  # fmt: skip

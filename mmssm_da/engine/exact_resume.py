@@ -18,6 +18,7 @@ class ExactResumeHook(Hook):
     """Seeds each step from the run's seed, rank and step number, and moves our samplers to the resumed step."""
 
     priority = 'HIGHEST'
+    owes_validation = False
 
     def before_train(self, runner: Runner) -> None:
         loader, loop = runner.train_dataloader, runner.train_loop
@@ -31,6 +32,16 @@ class ExactResumeHook(Hook):
             loop.dataloader_iterator = itertools.chain([None] * runner.iter, _epochs_from(epoch, loader))
         elif runner.iter:
             loop._epoch = epoch
+            # An epoch's checkpoint is written before its validation, which the break may have cut off.
+            due = epoch >= loop.val_begin and (epoch % loop.val_interval == 0 or epoch == loop.max_epochs)
+            self.owes_validation = due and not steps and runner.val_loop is not None
+
+    def before_train_epoch(self, runner: Runner) -> None:
+        if self.owes_validation:
+            self.owes_validation = False
+            runner.val_loop.run()
+
+    after_train = before_train_epoch
 
     def before_train_iter(self, runner: Runner, batch_idx: int, data_batch: Any = None) -> None:
         seed = derive_seed(runner.seed, runner.rank, runner.iter, 2)

@@ -1,6 +1,7 @@
 """Records how each checkpoint was trained and chosen, and writes that beside its test scores."""
 
 import json
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -27,7 +28,9 @@ class ResultsHook(Hook):
 
     def before_save_checkpoint(self, runner: Runner, checkpoint: dict) -> None:
         meta, best = checkpoint['meta'], runner.message_hub.get_info('best_ckpt', '')
-        if best.endswith((f'_epoch_{meta["epoch"]}.pth', f'_iter_{meta["iter"]}.pth')):
+        if 'selection' in meta:  # A hook of ours is saving the checkpoint that it chose.
+            rule = meta['selection']
+        elif best.endswith((f'_epoch_{meta["epoch"]}.pth', f'_iter_{meta["iter"]}.pth')):
             rule = f'{"oracle: " if self.oracle else ""}best on {_describe(runner.val_dataloader.dataset)["protocol"]}'
         else:
             rule = 'last step' if meta['iter'] == runner.max_iters else f'step {meta["iter"]} of {runner.max_iters}'
@@ -36,6 +39,7 @@ class ResultsHook(Hook):
             'steps': meta['iter'],
             'seed': runner.seed,
             'training': _describe(runner.train_dataloader.dataset),
+            **_from_log(runner.message_hub.log_scalars),
         }
 
     def after_load_checkpoint(self, runner: Runner, checkpoint: dict) -> None:
@@ -65,6 +69,13 @@ class ResultsHook(Hook):
                 f'The checkpoint was trained on {dataset.target!r}, so that domain is not unseen. It held out '
                 f'{trained["target"]!r}: add --cfg-options target_domain={trained["target"]}.'
             )
+
+
+def _from_log(scalars: Mapping[str, Any]) -> dict[str, float]:
+    """The time in training steps so far, and the most that HSS has suppressed in a stage, if there is HSS."""
+    suppressed = [float(history.max()) for key, history in scalars.items() if key.startswith('train/suppressed')]
+    seconds = {'training_seconds': round(float(scalars['train/time'].data[0].sum()))} if 'train/time' in scalars else {}
+    return seconds | ({'suppressed': max(suppressed)} if suppressed else {})
 
 
 def _describe(dataset: Any) -> dict[str, Any]:

@@ -1,4 +1,5 @@
 from .detector import DomainAdaptiveDetector
-from .objectives import ImageAlignment, InstanceAlignment, PseudoLabels
+from .objectives import ImageAlignment, InstanceAlignment
+from .self_training import PseudoLabels, Teacher
 
-__all__ = ['DomainAdaptiveDetector', 'ImageAlignment', 'InstanceAlignment', 'PseudoLabels']
+__all__ = ['DomainAdaptiveDetector', 'ImageAlignment', 'InstanceAlignment', 'PseudoLabels', 'Teacher']

@@ -16,8 +16,10 @@ from ..layers import TextEmbeddings
 from ..loading import naming, read_weights
 from ..record import RECORD_KEY, decode_record, encode_record, expect_same_record
 from ..sharing import share_state
-from .heads import Labels, Losses, heads_class
+from .heads import Heads, Labels, Losses, heads_class
 from .objectives import Layout, Step
+from .self_training import Teacher
+from .views import StrongViews
 from .weights import FINE_TUNE, fit_weights
 
 
@@ -35,6 +37,7 @@ class DomainAdaptiveDetector(BaseDetector):
         oa_ssm: The config of a block, such as ``OASSM``, with ``levels``: the heads' inputs on which it
             goes, by default (0, 1, 2).
         objectives: Configs by name, such as ``ImageAlignment``. None turns one off.
+        strong_views: The fields of ``StrongViews``, to train on those. A ``Teacher`` turns them on.
         pretrained: The name, path or URL of a checkpoint to start training from. It may have other classes.
             True takes YOLO-World's published weights for its size.
         channels_last: Keep maps in the scan's memory layout, which is also the fastest for convolutions.
@@ -50,6 +53,7 @@ class DomainAdaptiveDetector(BaseDetector):
         objectives: Mapping[str, Mapping[str, Any] | None] | None = None,
         pretrained: str | bool | None = None,
         channels_last: bool = True,
+        strong_views: Mapping[str, Any] | None = None,
         **stock: Any,
     ) -> None:
         super().__init__()
@@ -83,6 +87,8 @@ class DomainAdaptiveDetector(BaseDetector):
         self.objectives = nn.ModuleDict(
             {name: MODELS.build({**config, 'layout': layout}) for name, config in (objectives or {}).items() if config}
         )
+        taught = any(isinstance(objective, Teacher) for objective in self.objectives.values())
+        self.strong_views = StrongViews(**strong_views or {}) if taught or strong_views is not None else None
         self.heads_class = heads_class(self.stock)
         self.memory_format = torch.channels_last if channels_last else torch.contiguous_format
         self.to(memory_format=self.memory_format)
@@ -120,17 +126,22 @@ class DomainAdaptiveDetector(BaseDetector):
                 'needs both: use DualDomainDataset, DualDomainSampler, an even batch_size and batch_sampler=None. '
                 'To train on the source alone, set model.objectives=None.'
             )
-        image_features, features = self._extract(batch_inputs)
-        heads = self.heads_class(self.stock, features, samples, batch_inputs.shape[2:])
-        losses = heads.loss([_ground_truth(image, samples[image]) for image in labelled])
-        content = torch.tensor(
-            [_content_box(sample) for sample in samples], dtype=torch.float32, device=batch_inputs.device
-        )
         unlabelled = [image for image in range(len(samples)) if image not in labelled]
-        step = Step(image_features, heads, torch.tensor(is_target, device=content.device), unlabelled, content)
+        boxes, images = [_content_box(sample) for sample in samples], batch_inputs
+        if self.strong_views and self.training:
+            images = self.strong_views(images, boxes, unlabelled, self.data_preprocessor)
+        image_features, heads = self.run_heads(images, samples)
+        losses = heads.loss([_ground_truth(image, samples[image]) for image in labelled])
+        content = torch.tensor(boxes, dtype=torch.float32, device=images.device)
+        step = Step(image_features, heads, content.new_tensor(is_target).bool(), unlabelled, content, batch_inputs)
         for objective in self.objectives.values():
             losses.update(objective(step))
         return losses
+
+    def run_heads(self, images: Tensor, samples: Sequence[DetDataSample]) -> tuple[Sequence[Tensor], Heads]:
+        """The backbone's outputs, and the heads on the features of ``images``."""
+        image_features, features = self._extract(images)
+        return image_features, self.heads_class(self.stock, features, samples, images.shape[2:])
 
     def predict(
         self, batch_inputs: Tensor, batch_data_samples: list[DetDataSample], rescale: bool = True

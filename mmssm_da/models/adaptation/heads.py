@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import torch
+import torch.nn.functional as F
 from mmdet.models.dense_heads.base_dense_head import BaseDenseHead
 from mmdet.structures import DetDataSample
 from mmdet.structures.bbox import bbox_overlaps
@@ -14,6 +15,7 @@ from mmengine.structures import InstanceData
 from torch import Tensor, nn
 
 Losses = dict[str, Any]
+_DISTILLED = 128  # How many of a two-stage teacher's best proposals are distilled in each image.
 
 
 class Labels(NamedTuple):
@@ -43,6 +45,13 @@ class Heads(ABC):
     @abstractmethod
     def foreground(self, min_score: float) -> list[Tensor]:
         """For each level, (B, H, W): where some class has a higher probability than ``min_score``."""
+
+    @abstractmethod
+    def divergence(self, teacher: Any, images: Sequence[int], content: Tensor) -> Tensor:
+        """The KL divergence of the class probabilities on ``images`` from those of ``teacher``, which ran on just them.
+
+        ``content`` is (len(images), 4): the box of each that is not padding.
+        """
 
     def _metas(self, images: Sequence[int]) -> list[dict]:
         """Metadata under which the heads leave boxes in the pixels of the input."""
@@ -103,6 +112,17 @@ class DenseHeads(Heads):
     def foreground(self, min_score: float) -> list[Tensor]:
         return [logits.detach().amax(1).sigmoid() > min_score for logits in self.outputs[0]]
 
+    def divergence(self, teacher: 'DenseHeads', images: Sequence[int], content: Tensor) -> Tensor:
+        total = mass = content.new_zeros(())
+        for logits, wanted in zip(_select(self.outputs[:1], images)[0], teacher.outputs[0], strict=True):
+            real, target = cells_in_boxes(content[:, None].unbind(), logits.shape[2:], self.size), wanted.sigmoid()
+            cross_entropy, entropy = (
+                F.binary_cross_entropy_with_logits(each, target, real[:, None].float(), reduction='sum')
+                for each in (logits, wanted)
+            )
+            total, mass = total + cross_entropy - entropy, mass + (target * real[:, None]).sum()
+        return total / mass.clamp(min=len(images))
+
     def _ignored_cells(self, labels: Sequence[Labels], level: Tensor) -> Tensor:
         ignored = cells_in_boxes([each.ignored for each in labels], level.shape[2:], self.size)
         return ignored & ~cells_in_boxes([each.objects.bboxes for each in labels], level.shape[2:], self.size)
@@ -145,6 +165,20 @@ class TwoStageHeads(Heads):
     def foreground(self, min_score: float) -> list[Tensor]:
         boxes = [found.bboxes for found in self.detect(range(len(self.samples)), min_score)]
         return [cells_in_boxes(boxes, level.shape[2:], self.size) for level in self.features]
+
+    def divergence(self, teacher: 'TwoStageHeads', images: Sequence[int], content: Tensor) -> Tensor:
+        everything = range(len(images))
+        regions = [found[:_DISTILLED] for found in teacher._propose(everything, self.detector.test_cfg.rpn)]
+        if not any(len(found) for found in regions):
+            return content.new_zeros(())
+        with torch.no_grad():
+            wanted = teacher._class_log_probabilities(everything, regions)
+        return F.kl_div(self._class_log_probabilities(images, regions), wanted, reduction='batchmean', log_target=True)
+
+    def _class_log_probabilities(self, images: Sequence[int], regions: Sequence[InstanceData]) -> Tensor:
+        features, samples = [level[list(images)] for level in self.features], [self.samples[i] for i in images]
+        logits = self.detector.roi_head.forward(features, regions, samples)[0]
+        return (logits if isinstance(logits, Tensor) else torch.cat(logits)).float().log_softmax(1)
 
     @torch.no_grad()
     def _propose(self, images: Sequence[int], settings: ConfigDict) -> list[InstanceData]:

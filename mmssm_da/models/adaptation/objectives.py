@@ -9,12 +9,10 @@ from typing import Any, NamedTuple
 import torch
 from mmengine.logging import MessageHub
 from mmengine.registry import MODELS
-from mmengine.structures import InstanceData
 from torch import Tensor, nn
 
 from ..losses import DomainAdversarialLoss
-from .heads import Heads, Labels, Losses, cells_in_boxes
-from .report import PseudoLabelReport
+from .heads import Heads, Losses, cells_in_boxes
 
 
 class Layout(NamedTuple):
@@ -33,6 +31,7 @@ class Step(NamedTuple):
     is_target: Tensor  # (B,)
     unlabelled: list[int]
     content: Tensor  # (B, 4): the box of each image that is not padding
+    weak: Tensor  # (B, 3, H, W): the images before any strong view was made of them
 
     def real_cells(self, level: Tensor) -> Tensor:
         return cells_in_boxes(self.content[:, None].unbind(), level.shape[2:], self.heads.size)
@@ -113,43 +112,3 @@ class InstanceAlignment(_Alignment):
             for name, images in (('source', ~step.is_target), ('target', step.is_target))
         }
         return {'loss_instance_adv': loss, 'instance_domain_acc': accuracy, **coverage}
-
-
-@MODELS.register_module()
-class PseudoLabels(Objective):
-    """The target's classification loss in Eq. 16, against the model's own detections above ``threshold``.
-
-    Detections from ``uncertain`` to ``threshold`` are taught neither as objects nor as background, and an
-    image with no pseudo label is left out.
-    """
-
-    def __init__(
-        self, layout: Layout, weight: float = 1.0, threshold: float = 0.5, uncertain: float = 0.02, **schedule: int
-    ) -> None:
-        super().__init__(**schedule)
-        if not 0 < uncertain <= threshold < 1:
-            raise ValueError(f'PseudoLabels needs 0 < uncertain <= threshold < 1, but has {uncertain} and {threshold}.')
-        self.weight, self.threshold, self.uncertain = weight, threshold, uncertain
-        self.report = PseudoLabelReport(layout.classes)
-
-    def forward(self, step: Step) -> Losses:
-        loss, labels = step.content.new_zeros(()), []
-        if step.unlabelled and (strength := self.strength):
-            for image, found in zip(step.unlabelled, step.heads.detect(step.unlabelled, self.uncertain), strict=True):
-                sure = found.scores > self.threshold
-                if sure.any():
-                    objects = InstanceData(bboxes=found.bboxes[sure], labels=found.labels[sure])
-                    labels.append(Labels(image, objects, found.bboxes[~sure]))
-            self.report.add([label for each in labels for label in each.objects.labels.tolist()])
-        if labels:
-            # Each image counts equally, however many of its companions were left out.
-            share = len(labels) / len(step.unlabelled)
-            loss = self.weight * strength * share * _classification_loss(step.heads.loss(labels))
-        per_image = sum(len(each.objects) for each in labels) / max(len(step.unlabelled), 1)
-        return {'loss_pseudo_cls': loss, 'pseudo_labels': loss.new_tensor(per_image)}
-
-
-def _classification_loss(losses: Losses) -> Tensor:
-    """Sum the class terms: one for each level of a dense head, or for each stage of a cascade."""
-    terms = [value for name, value in losses.items() if name.endswith('loss_cls') and 'rpn' not in name]
-    return torch.stack([each.sum() for term in terms for each in (term if isinstance(term, list) else [term])]).sum()

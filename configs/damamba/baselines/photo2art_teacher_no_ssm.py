@@ -1,0 +1,3 @@
+_base_ = '../teacher/photo2art_teacher.py'
+
+model = dict(ia_ssm=None, oa_ssm=None)

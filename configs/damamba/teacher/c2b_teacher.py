@@ -1,0 +1,3 @@
+_base_ = '../c2b.py'
+
+model = dict(objectives=dict(teacher=dict(type='Teacher'), pseudo=None))

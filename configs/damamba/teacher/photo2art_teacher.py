@@ -1,0 +1,3 @@
+_base_ = '../photo2art.py'
+
+model = dict(objectives=dict(teacher=dict(type='Teacher'), pseudo=None))

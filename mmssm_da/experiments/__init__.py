@@ -1,0 +1,1 @@
+"""Planning runs, running them through mim, and turning their records into tables."""

@@ -1,0 +1,147 @@
+"""The objectives that teach a detector on unlabelled images: from its own detections, or from a teacher's."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from mmengine.logging import MessageHub
+from mmengine.registry import MODELS
+from mmengine.structures import InstanceData
+from torch import Tensor
+from torchvision.ops import nms
+
+from .heads import Labels, Losses
+from .objectives import Layout, Objective, Step
+from .report import PseudoLabelReport
+from .thresholds import ClassThresholds
+
+_SAME_OBJECT = 0.65  # The IoU above which two pseudo labels are rivals, whatever their classes.
+
+
+class _SelfTraining(Objective):
+    """Detections above ``uncertain`` that are no pseudo label are taught neither as objects nor as background.
+
+    An image with no pseudo label is left out.
+    """
+
+    def __init__(self, layout: Layout, uncertain: float, **schedule: int) -> None:
+        super().__init__(**schedule)
+        self.uncertain = uncertain
+        self.report = PseudoLabelReport(layout.classes)
+
+    def teach(self, step: Step, found: Sequence[InstanceData], sure: Sequence[Tensor]) -> tuple[Tensor, Tensor, Tensor]:
+        """The class and the box loss on the ``sure`` detections, and their number for each image."""
+        labels = [
+            Labels(image, InstanceData(bboxes=each.bboxes[chosen], labels=each.labels[chosen]), each.bboxes[~chosen])
+            for image, each, chosen in zip(step.unlabelled, found, sure, strict=True)
+            if chosen.any()
+        ]
+        self.report.add([label for each in labels for label in each.objects.labels.tolist()])
+        zero = step.content.new_zeros(())
+        if not labels:
+            return zero, zero, zero
+        terms = {
+            name: sum(part.sum() for part in (value if isinstance(value, list) else [value]))
+            for name, value in step.heads.loss(labels).items()
+            if 'loss' in name
+        }
+        # One for each level of a dense head, or for each stage of a cascade.
+        classes = [name for name in terms if name.endswith('loss_cls') and 'rpn' not in name]
+        # Each image counts equally, however many of its companions were left out.
+        share = len(labels) / len(step.unlabelled)
+        return (
+            share * sum((terms[name] for name in classes), zero),
+            share * sum((term for name, term in terms.items() if name not in classes), zero),
+            zero + sum(len(each.objects) for each in labels) / len(step.unlabelled),
+        )
+
+
+@MODELS.register_module()
+class PseudoLabels(_SelfTraining):
+    """The target's classification loss in Eq. 16, against the model's own detections above ``threshold``."""
+
+    def __init__(
+        self, layout: Layout, weight: float = 1.0, threshold: float = 0.5, uncertain: float = 0.02, **schedule: int
+    ) -> None:
+        super().__init__(layout, uncertain, **schedule)
+        if not 0 < uncertain <= threshold < 1:
+            raise ValueError(f'PseudoLabels needs 0 < uncertain <= threshold < 1, but has {uncertain} and {threshold}.')
+        self.weight, self.threshold = weight, threshold
+
+    def forward(self, step: Step) -> Losses:
+        loss = count = step.content.new_zeros(())
+        if step.unlabelled and self.strength:
+            found = step.heads.detect(step.unlabelled, self.uncertain)
+            loss, _, count = self.teach(step, found, [each.scores > self.threshold for each in found])
+        return {'loss_pseudo_cls': self.weight * self.strength * loss, 'pseudo_labels': count}
+
+
+@MODELS.register_module()
+class Teacher(_SelfTraining):
+    """The running average of the detector labels weak views, and the detector learns them on strong views.
+
+    It turns on the detector's ``strong_views``, and ``AveragingHook``, which supplies the average.
+
+    Args:
+        weight, box_weight: Of the head's own class and box losses on the pseudo labels.
+        soft_weight: Of the divergence from the teacher's class probabilities.
+        burn_in: The fraction of the run before it begins. It reaches full strength a twentieth of the run later.
+        thresholds, recall: The ``lowest``, ``highest`` and ``recall`` of ``ClassThresholds``.
+    """
+
+    def __init__(
+        self,
+        layout: Layout,
+        weight: float = 1.0,
+        box_weight: float = 0.5,
+        soft_weight: float = 0.5,
+        burn_in: float = 0.25,
+        thresholds: tuple[float, float] = (0.15, 0.7),
+        recall: float = 0.8,
+        uncertain: float = 0.02,
+    ) -> None:
+        super().__init__(layout, uncertain)
+        self.thresholds = ClassThresholds(len(layout.classes), *thresholds, recall)
+        if not (0 <= burn_in < 1 and 0 < uncertain <= thresholds[0]):
+            raise ValueError(
+                f'Teacher needs 0 <= burn_in < 1 and 0 < uncertain <= thresholds[0], but has {burn_in} and {uncertain}.'
+            )
+        self.weights, self.burn_in = {'cls': weight, 'box': box_weight, 'soft': soft_weight}, burn_in
+        self.follow(None)
+
+    def follow(self, average: Any) -> None:
+        """Take ``average`` as the teacher. It is not made a child, so it is neither trained nor saved from here."""
+        object.__setattr__(self, 'average', average)
+
+    def forward(self, step: Step) -> Losses:
+        if self.average is None:
+            raise ValueError(
+                "Teacher needs default_hooks=dict(averaging=dict(type='AveragingHook')), as in _base_/damamba.py."
+            )
+        steps = MessageHub.get_current_instance().get_info('max_iters')
+        self.start, self.ramp = round(self.burn_in * steps), steps // 20
+        classes = boxes = soft = count = step.content.new_zeros(())
+        if step.unlabelled and self.strength:
+            with torch.no_grad():
+                samples = [step.heads.samples[image] for image in step.unlabelled]
+                teacher = self.average.eval().run_heads(step.weak[step.unlabelled], samples)[1]
+                found = teacher.detect(range(len(samples)), self.uncertain)
+                sure = self._choose(step, found)
+            classes, boxes, count = self.teach(step, found, sure)
+            soft = step.heads.divergence(teacher, step.unlabelled, step.content[step.unlabelled])
+        terms = zip(self.weights.items(), (classes, boxes, soft), strict=True)
+        losses = {f'loss_teacher_{name}': self.strength * weight * term for (name, weight), term in terms}
+        return losses | {'teacher_pseudo_labels': count, 'teacher_threshold': self.thresholds().mean()}
+
+    def _choose(self, step: Step, found: Sequence[InstanceData]) -> list[Tensor]:
+        """Detections that pass their class's threshold, and by more than any rival on the same object."""
+        thresholds, sure, best = self.thresholds(), [], []
+        for each in found:
+            margins = each.scores - thresholds[each.labels]
+            winners = nms(each.bboxes, margins, _SAME_OBJECT)
+            best.append(each[winners])
+            sure.append(torch.zeros_like(margins, dtype=torch.bool).index_fill(0, winners, True) & (margins > 0))
+        truth = [each.gt_instances.labels for i, each in enumerate(step.heads.samples) if i not in step.unlabelled]
+        seen = InstanceData.cat(best)
+        self.thresholds.update(torch.cat(truth), len(truth), seen.labels, seen.scores, len(found))
+        return sure
