@@ -2,6 +2,10 @@ import os
 
 import pytest
 import torch
+
+if not torch.cuda.is_available():  # Triton reads this when it is first imported.
+    os.environ['TRITON_INTERPRET'] = '1'
+
 from hypothesis import settings
 from mmengine.logging import MessageHub
 from mmengine.registry import DefaultScope

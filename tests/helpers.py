@@ -25,7 +25,7 @@ NARROW_VMAMBA = dict(width=16, depths=(1, 1, 1, 1), ssm_ratio=1, drop_path_rate=
 
 
 def relative_error(actual, expected):
-    actual, expected = (torch.as_tensor(x).detach().double() for x in (actual, expected))
+    actual, expected = (torch.as_tensor(x).detach().cpu().double() for x in (actual, expected))
     assert actual.shape == expected.shape
     return ((actual - expected).norm() / expected.norm().clamp(min=1e-30)).item()
 

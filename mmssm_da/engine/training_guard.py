@@ -10,6 +10,8 @@ from mmengine.registry import HOOKS
 from mmengine.runner import Runner
 
 from mmssm_da.datasets.samplers import DomainSampler
+from mmssm_da.models.layers import FourWayMixer, Mamba
+from mmssm_da.ops import choose_backend
 
 
 def bare_model(runner: Runner) -> Any:
@@ -21,6 +23,12 @@ class TrainingGuardHook(Hook):
     """Checks classes, batch shares and the optimiser before step one, and then that numbers stay finite."""
 
     priority = 'HIGHEST'
+
+    def before_run(self, runner: Runner) -> None:
+        layers = [module for module in runner.model.modules() if isinstance(module, Mamba | FourWayMixer)]
+        if layers:
+            name, reason = choose_backend(next(layers[0].parameters()).device.type)
+            runner.logger.info(f"The scan's back end is {name}{reason and ', '}{reason}.")
 
     def before_train(self, runner: Runner) -> None:
         loader, model = runner.train_dataloader, bare_model(runner)

@@ -7,8 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from .chunked import chunked_scan
-from .cpu import cpu_scan
+from .backends import BACKENDS, choose_backend
 from .problem import Problem, expect_shape
 
 
@@ -119,9 +118,8 @@ def four_way_scan(
 def _solve(problem: Problem) -> tuple[Tensor, Tensor]:
     """Return the output and the number of suppressed states."""
     problem.check()
-    if problem.u.device.type == 'cpu' and problem.u.dtype != torch.float64:
-        return cpu_scan(problem)
-    return chunked_scan(problem)
+    exact = problem.u.dtype == torch.float64
+    return BACKENDS['pytorch' if exact else choose_backend(problem.u.device.type)[0]](problem)
 
 
 @torch.no_grad()

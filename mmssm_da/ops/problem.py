@@ -1,6 +1,6 @@
 """The one form in which every back end receives a scan."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import torch
@@ -32,6 +32,13 @@ class Problem(NamedTuple):
         """The tensors that are given, by name, in the order of the fields."""
         return {name: field for name, field in zip(self._fields, self, strict=True) if isinstance(field, Tensor)}
 
+    def with_full_step(self) -> 'Problem':
+        """The same problem with no ``step_weight``, for a back end that does not project the step itself."""
+        if self.step_weight is None:
+            return self
+        delta = torch.einsum('bkrl,kdr->blkd', self.delta, self.step_weight.to(self.delta.dtype))
+        return self._replace(delta=delta.movedim(1, -1), step_weight=None)
+
     def check(self) -> None:
         """Raise unless a kernel can index every tensor by the sizes of ``u``, ``A`` and ``B``."""
         batch, dim, length = self.u.shape
@@ -57,6 +64,9 @@ class Problem(NamedTuple):
                 raise TypeError(f'{name} must be float16, bfloat16, float32 or float64, not {tensor.dtype}.')
             if tensor.device != self.u.device:
                 raise ValueError(f'{name} is on {tensor.device}, but u is on {self.u.device}.')
+
+
+Solver = Callable[[Problem], tuple[Tensor, Tensor]]  # It returns the output and the number of suppressed states.
 
 
 def expect_shape(name: str, tensor: Tensor | None, shape: Sequence[int]) -> None:

@@ -7,28 +7,16 @@ import torch
 from helpers import relative_error
 from hypothesis import given
 from hypothesis import strategies as st
-from scan_inputs import LAYOUTS, make_inputs
+from scan_inputs import LAYOUTS, assert_close, four_way_inputs, four_way_reference, make_inputs
 
-from mmssm_da.ops import chunked, four_way_scan, interface, scan_routes, selective_scan, selective_scan_reference
+from mmssm_da.ops import chunked, four_way_scan, scan_routes, selective_scan, selective_scan_reference
 
 
 @pytest.fixture(params=['numba', 'chunked'])
 def backend(request, monkeypatch):
     if request.param == 'chunked':
-        monkeypatch.setattr(interface, 'cpu_scan', chunked.chunked_scan)
+        monkeypatch.setenv('MMSSM_DA_SCAN', 'pytorch')
         monkeypatch.setattr(chunked, 'CHUNK_ELEMENTS', 5000)
-
-
-def assert_close(scan, reference, inputs, **options):
-    ours = {name: x.detach().requires_grad_() for name, x in inputs.items()}
-    exact = {name: x.detach().double().requires_grad_() for name, x in inputs.items()}
-    y, expected = scan(**ours, **options), reference(**exact, **options)
-    assert relative_error(y, expected) <= 1e-5
-    d_y = torch.randn_like(y)
-    y.backward(d_y)
-    expected.backward(d_y.double())
-    for name in inputs:
-        assert relative_error(ours[name].grad, exact[name].grad) <= 1e-4, name
 
 
 def test_reference_by_hand():
@@ -119,27 +107,6 @@ def test_nan_is_not_swallowed(name):
     inputs = make_inputs()
     inputs[name].view(-1)[0] = math.nan
     assert selective_scan(**inputs, delta_softplus=True)[0, 0].isnan().all()
-
-
-def four_way_reference(u, delta, A, B, C, D, delta_bias, **options):
-    """Reorder, scan and restore each route on its own."""
-    total, dim = 0, u.shape[3]
-    by_rows = torch.arange(u.shape[1] * u.shape[2])
-    by_columns = by_rows.view(u.shape[1:3]).T.flatten()
-    for k, order in enumerate([by_rows, by_columns, by_rows.flip(0), by_columns.flip(0)]):
-        u_k, delta_k, B_k, C_k = (
-            x.flatten(1, 2)[:, order].mT for x in (u, delta[..., k, :], B[..., k, :], C[..., k, :])
-        )
-        rows = slice(k * dim, (k + 1) * dim)
-        y = selective_scan_reference(u_k, delta_k, A[rows], B_k, C_k, D[rows], None, delta_bias[rows], True, **options)
-        total = total + y.mT[:, order.argsort()]
-    return total.view(u.shape)
-
-
-def four_way_inputs(batch, height, width, dim, state):
-    shapes = dict(u=[dim], delta=[4, dim], B=[4, state], C=[4, state])
-    inputs = {name: torch.randn(batch, height, width, *shape) for name, shape in shapes.items()}
-    return inputs | dict(A=-4 * torch.rand(4 * dim, state), D=torch.randn(4 * dim), delta_bias=torch.randn(4 * dim))
 
 
 @pytest.mark.parametrize('suppression', [{}, {'alpha': 0.25}, {'alpha': 0.4, 'hard': True}])

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from mmssm_da.ops import scan_routes, selective_scan
 
-from .pixel_linear import PixelLinear
+from .pixel_linear import PixelLinear, pixel_linear
 
 
 @torch.no_grad()
@@ -53,7 +53,9 @@ class Mamba(nn.Module):
         init_ssm(self.dt_proj.weight, self.dt_proj.bias, self.A_log, self.D)
 
     def forward(self, tokens: Tensor) -> Tensor:
-        signal, gate = self.in_proj(tokens).chunk(2, dim=-1)
+        # Two products rather than one, so that neither half has to be copied to be contiguous.
+        biases = (None, None) if self.in_proj.bias is None else self.in_proj.bias.chunk(2)
+        signal, gate = map(pixel_linear, (tokens, tokens), self.in_proj.weight.chunk(2), biases)
         signal = F.silu(self._causal_conv(signal))
         low_rank_step, B, C = self.x_proj(signal).split(self.split, dim=-1)
         delta = F.linear(low_rank_step, self.dt_proj.weight)
