@@ -9,6 +9,15 @@ from typing import Any
 
 from . import __version__
 
+_PLOTS = {
+    'tsne': 'features by class and by domain',
+    'features': 'maps before and after IA-SSM and OA-SSM',
+    'similarity': 'the same, as similarity to a point',
+    'gradcam': 'what the highest score rests on',
+    'refine': 'what PFS and DCI do to a batch',
+    'compare': "two checkpoints' predictions side by side",
+}
+
 
 def make_parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser('mmssm-da', description='Tools around `mim train` and `mim test`.')
@@ -66,6 +75,39 @@ def make_parser() -> argparse.ArgumentParser:
     report.add_argument('--format', dest='form', choices=['markdown', 'csv', 'latex'], default='markdown')
     report.add_argument('--metric', default='coco_AP50', help='for detection; default: %(default)s')
     report.add_argument('--per-class', action=argparse.BooleanOptionalAction, help='default: up to 20 classes')
+
+    threshold: dict[str, Any] = {'type': float, 'default': 0.3, 'metavar': 'T', 'help': 'for boxes; default: 0.3'}
+    predict = command('predict', 'Run a checkpoint on images, folders or videos.')
+    predict.add_argument('checkpoint', type=Path)
+    predict.add_argument('inputs', nargs='+', type=Path, metavar='INPUT')
+    predict.add_argument('-o', '--output', required=True, type=Path, metavar='DIR')
+    predict.add_argument('--score-threshold', **threshold)
+    predict.add_argument('--no-draw', dest='draw', action='store_false', help='write only predictions.json')
+    predict.add_argument('--fp32', action='store_true', help='do not use bf16, even if the hardware has it')
+    predict.add_argument('--device', help='such as cpu or cuda:1; default: a GPU if there is one')
+
+    export = command('export', 'Write a checkpoint as ONNX, after checking ONNX Runtime against PyTorch.')
+    export.add_argument('checkpoint', type=Path)
+    export.add_argument('-o', '--output', required=True, type=Path, metavar='MODEL.onnx')
+    export.add_argument('--score-threshold', **threshold)
+
+    plot = command('plot', "Draw one of the papers' figures from a checkpoint.")
+    plot.add_argument('kind', choices=_PLOTS, metavar='KIND', help='; '.join(map(': '.join, _PLOTS.items())))
+    plot.add_argument('checkpoint', type=Path)
+    plot.add_argument('inputs', nargs='+', type=Path, metavar='INPUT', help='images, or a folder for each domain')
+    plot.add_argument('-o', '--output', required=True, type=Path, metavar='FIGURE.png')
+    plot.add_argument('--count', type=int, metavar='N', help='images from each folder; default: a few, or 300 for tsne')
+    plot.add_argument('--point', nargs=2, type=float, metavar=('X', 'Y'), help='for similarity; default: the centre')
+    plot.add_argument('--against', type=Path, metavar='CHECKPOINT', help='for compare')
+    plot.add_argument('--score-threshold', **threshold)
+
+    profile = command('profile', "Print the parameters, multiply-adds, latency and memory of configs' models.")
+    profile.add_argument('configs', nargs='+', type=Path, metavar='CONFIG')
+    profile.add_argument('--size', nargs=2, type=int, metavar=('WIDTH', 'HEIGHT'), help="default: the test pipeline's")
+    profile.add_argument('--batch', type=int, default=1, help='default: 1')
+    profile.add_argument('--fast', action='store_true', help='time the mode that predict uses')
+    profile.add_argument('--cfg-options', nargs='+', default=[], metavar='KEY=VALUE', help='as for mim')
+    profile.add_argument('--format', dest='form', choices=['markdown', 'csv', 'latex'], default='markdown')
     return parser
 
 

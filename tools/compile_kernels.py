@@ -25,7 +25,11 @@ from mmssm_da.ops.gpu import triton_scan
 
 # (four-way, channels, state, dtype, alpha)
 CASES = [(False, 256, 16, torch.bfloat16, 0.0), (True, 192, 1, torch.float32, 0.25)]
-MORE_CASES = [(False, 512, 16, torch.float32, 0.0), (True, 384, 16, torch.float16, 0.25), (False, 40, 256, torch.float32, 0.0)]
+MORE_CASES = [
+    (False, 512, 16, torch.float32, 0.0),
+    (True, 384, 16, torch.float16, 0.25),
+    (False, 40, 256, torch.float32, 0.0),
+]
 SIZES = [(16, 16), (1, 97), (97, 1), (33, 47)]
 
 

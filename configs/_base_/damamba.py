@@ -45,6 +45,7 @@ param_scheduler = [
 
 default_hooks = dict(
     averaging=dict(type='AveragingHook'),  # Idle without a Teacher.
+    selection=dict(type='LabelFreeSelectionHook'),
     visualization=dict(type='mmdet.DetVisualizationHook'),
 )
-visualizer = dict(type='mmdet.DetLocalVisualizer', name='visualizer', vis_backends=[dict(type='LocalVisBackend')])
+visualizer = dict(type='mmdet.DetLocalVisualizer', name='visualizer', vis_backends=_base_.vis_backends)

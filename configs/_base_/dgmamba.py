@@ -65,4 +65,4 @@ optim_wrapper = dict(
     clip_grad=dict(max_norm=5),
 )
 param_scheduler = [dict(type='CosineAnnealingLR', convert_to_iter_based=True)]
-visualizer = dict(type='UniversalVisualizer', vis_backends=[dict(type='LocalVisBackend')])
+visualizer = dict(type='UniversalVisualizer', vis_backends=_base_.vis_backends)

@@ -11,4 +11,5 @@ target_domain = 'fog'
 data = dict(_delete_=True, type='DigitDomains')
 model = dict(head=dict(num_classes=10))
 custom_hooks = [dict(_base_.refining, cam_layer='backbone.layers.1.blocks', start=200)]
+optim_wrapper = dict(type='OptimWrapper', optimizer=dict(lr=2e-3))
 train_cfg = dict(max_epochs=4)

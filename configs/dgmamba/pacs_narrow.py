@@ -12,11 +12,12 @@ model = dict(
     ),
     head=dict(in_channels=256),
 )
+custom_hooks = [dict(_base_.refining, cam_layer='backbone.layers.2.blocks')]  # The last map is only 2 x 2.
 train_dataloader = dict(num_workers=0)
 val_dataloader = dict(num_workers=0)
 test_dataloader = dict(num_workers=0)
 train_cfg = dict(max_epochs=10)
-optim_wrapper = dict(optimizer=dict(lr=2e-3))
+optim_wrapper = dict(type='FastOptimWrapper', optimizer=dict(lr=7e-4))
 param_scheduler = [
     dict(type='LinearLR', start_factor=0.01, by_epoch=False, end=100),
     dict(type='CosineAnnealingLR', convert_to_iter_based=True),

@@ -1,13 +1,19 @@
 """``mmssm-da demo``: adaptation from clear digits to fog, through ``mim train`` and ``mim test``."""
 
+import itertools
 import time
-import warnings
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+from mmengine.registry import DATASETS
+
+from mmssm_da.deployment.outputs import detection_marks
+from mmssm_da.deployment.sources import read_image
+from mmssm_da.deployment.trained import TrainedModel
 from mmssm_da.engine.checkpoints import chosen_checkpoint
 from mmssm_da.experiments.launch import Slot
-from mmssm_da.mixing import CONFIGS
+from mmssm_da.mixing import CONFIGS, read_config
+from mmssm_da.visualization.sheet import Tile, save_sheet
 
 _ARMS = {'source only': CONFIGS / 'damamba/baselines/demo_source_only.py', 'DA-Mamba': CONFIGS / 'damamba/demo.py'}
 
@@ -38,24 +44,13 @@ def _train_and_test(config: Path, folder: Path) -> float:
 
 def _draw(folders: dict[str, Path], picture: Path) -> None:
     """The first five test scenes, with one row for each arm."""
-    warnings.simplefilter('ignore')
-    from mmdet.apis import inference_detector, init_detector
-    from mmengine.registry import DATASETS
-
-    from mmssm_da.visualization.sheet import Mark, Tile, save_sheet
-
+    scenes = DATASETS.build(read_config(_ARMS['DA-Mamba']).test_dataloader.dataset.reader)
+    paths = [record.path for record in itertools.islice(scenes.read([]), 5)]
     rows = []
     for name, folder in folders.items():
-        model = init_detector(_ARMS[name], str(chosen_checkpoint(folder)), palette='random', device='cpu')
-        scenes = DATASETS.build(model.cfg.test_dataloader.dataset)
-        scenes.full_init()
-        row = []
-        for path in (scenes.get_data_info(index)['img_path'] for index in range(5)):
-            found = inference_detector(model, path).pred_instances
-            sure = zip(found.bboxes.tolist(), found.labels.tolist(), found.scores.tolist(), strict=True)
-            marks = [
-                Mark(box, label, f'{model.classes[label]} {score:.2f}') for box, label, score in sure if score > 0.3
-            ]
-            row.append(Tile(path, name, marks[::-1]))
-        rows.append(row)
+        trained = TrainedModel(chosen_checkpoint(folder), 'cpu')
+        trained.set_score_threshold(0.3)
+        samples = trained.predict([trained.prepare(read_image(path)) for path in paths])
+        marks = (detection_marks(sample, trained.classes)[::-1] for sample in samples)
+        rows.append([Tile(path, name, each) for path, each in zip(paths, marks, strict=True)])
     save_sheet(rows, picture)

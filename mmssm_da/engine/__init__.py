@@ -6,11 +6,13 @@ from .optimizers import NoDecayConstructor
 from .patch_refining import PatchRefiningHook
 from .precision import FastOptimWrapper
 from .results import ResultsHook
+from .selection import LabelFreeSelectionHook
 from .swad import SWADHook
 from .training_guard import TrainingGuardHook
 
 __all__ = [
     'AveragingHook', 'ExactResumeHook', 'FastOptimWrapper', 'HoldOutTestLoop', 'HoldOutTrainLoop', 'HoldOutValLoop',
-    'KeepMemoryHook', 'NoDecayConstructor', 'PatchRefiningHook', 'ResultsHook', 'SWADHook',
+    'KeepMemoryHook', 'LabelFreeSelectionHook',
+    'NoDecayConstructor', 'PatchRefiningHook', 'ResultsHook', 'SWADHook',
     'TrainingGuardHook',
 ]  # fmt: skip

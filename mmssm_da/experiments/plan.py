@@ -4,7 +4,7 @@ import hashlib
 import json
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from mmengine.config import Config
 
@@ -14,7 +14,10 @@ from mmssm_da.datasets.record import bad_file
 from mmssm_da.mixing import read_config
 
 # What cannot change a score, and so may differ when a sweep is resumed.
-_INCIDENTAL = ('data_root', 'env_cfg', 'log_level', 'log_processor', 'visualizer', 'work_dir')
+_INCIDENTAL = (
+    'data_root', 'env_cfg', 'log_level', 'log_processor', 'num_workers', 'persistent_workers',
+    'vis_backends', 'visualizer', 'work_dir',
+)  # fmt: skip
 
 
 class Run(NamedTuple):
@@ -34,16 +37,13 @@ class Run(NamedTuple):
     @property
     def fingerprint(self) -> str:
         """Equal for runs with equal settings, wherever their data lies."""
-        settings = {key: value for key, value in self.config.to_dict().items() if key not in _INCIDENTAL}
-        text = json.dumps(settings, sort_keys=True, default=str)
+        text = json.dumps(_essential(self.config.to_dict()), sort_keys=True, default=str)
         if root := self.config.get('data_root'):
             text = text.replace(json.dumps(f'{root}/')[:-1], '"')
         return hashlib.sha256(text.encode()).hexdigest()[:16]
 
 
-def plan(
-    configs: Sequence[Path], targets: Sequence[str], seeds: Sequence[int], options: Sequence[str]
-) -> list[Run]:
+def plan(configs: Sequence[Path], targets: Sequence[str], seeds: Sequence[int], options: Sequence[str]) -> list[Run]:
     """Every run, seed by seed, so that a sweep which is cut short still fills whole tables."""
     runs = []
     for path in configs:
@@ -53,6 +53,12 @@ def plan(
         for target in _targets(path, config, targets):
             runs += [Run(path.stem, target, seed, _specialise(config, target, seed)) for seed in dict.fromkeys(seeds)]
     return sorted(runs, key=lambda run: seeds.index(run.seed))
+
+
+def _essential(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {str(key): _essential(item) for key, item in value.items() if key not in _INCIDENTAL}
+    return value
 
 
 def _targets(path: Path, config: Config, asked: Sequence[str]) -> Iterator[str | None]:

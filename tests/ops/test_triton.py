@@ -95,7 +95,9 @@ def test_half_inputs_near_100(short_segments, dtype, tolerance):
 def test_empty_batch_and_nan():
     inputs = make_inputs(1, 2, 3, 2)
     inputs['delta'][0, 0, 0] = torch.nan
-    assert output_and_gradients(lambda **args: selective_scan(**args, delta_softplus=True), inputs)[0][0, 0].isnan().all()
+    assert (
+        output_and_gradients(lambda **args: selective_scan(**args, delta_softplus=True), inputs)[0][0, 0].isnan().all()
+    )
     y, _, _, d_A, *_ = output_and_gradients(selective_scan, make_inputs(batch=0))
     assert y.shape == (0, 20, 37)
     assert not d_A.any()

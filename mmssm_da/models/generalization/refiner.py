@@ -76,10 +76,10 @@ class PatchRefiner:
     def loss(self, model: nn.Module, plain_loss: Loss, images: Tensor, samples: Sequence[DataSample]) -> dict[str, Any]:
         size, labels = images.shape[2:], torch.cat([sample.gt_label for sample in samples])
         with _non_reentrant_checkpoints():
-            with self._tapped(model) as taps:
+            with self.tapped(model) as taps:
                 clean = plain_loss(images, samples)
             with _buffers_kept(model):
-                cam = grad_cam(self._activation(taps), taps['logits'], labels, size)
+                cam = grad_cam(self.activation(taps), taps['logits'], labels, size)
             donors = self._donors(taps['logits'].detach().float(), labels, samples)
 
             def refine(tokens: Tokens) -> Any:
@@ -103,7 +103,7 @@ class PatchRefiner:
         return choose_donors(-doubt if self.recipients == 'confident' else doubt, self.dci_ratio * self.dci, domains)
 
     @contextlib.contextmanager
-    def _tapped(self, model: Any) -> Iterator[dict[str, Tensor]]:
+    def tapped(self, model: Any) -> Iterator[dict[str, Tensor]]:
         """Collect the logits, and the candidates for Grad-CAM's activation."""
         taps: dict[str, Tensor] = {}
 
@@ -124,7 +124,8 @@ class PatchRefiner:
                 hooks.enter_context(layers[-1].register_forward_pre_hook(functools.partial(tap, 'last_input')))
             yield taps
 
-    def _activation(self, taps: dict[str, Tensor]) -> Tensor:
+    def activation(self, taps: dict[str, Tensor]) -> Tensor:
+        """What Grad-CAM explains."""
         for name in ('named', 'backbone', 'last_input'):
             if name in taps and taps[name].ndim > 2:
                 return taps[name]

@@ -7,6 +7,7 @@ import torch
 import torch.nn.functional as F
 from mmengine.registry import MODELS
 from torch import Tensor, nn
+from torch.nn.utils import fuse_conv_bn_eval
 
 from .mamba import ImageMamba
 from .pixel_linear import PixelLinear, pixel_linear
@@ -137,8 +138,13 @@ class _LocalContext(nn.Module):
     def __init__(self, channels: int) -> None:
         super().__init__()
         self.depthwise = nn.Conv2d(channels, channels, 3, padding=1, groups=channels, bias=False)
-        self.norm = nn.BatchNorm2d(channels)
+        self.norm: nn.Module = nn.BatchNorm2d(channels)
         self.pointwise = PixelLinear(channels, channels)
+
+    def fold(self) -> None:
+        """For inference."""
+        if isinstance(self.norm, nn.BatchNorm2d):
+            self.depthwise, self.norm = fuse_conv_bn_eval(self.depthwise, self.norm), nn.Identity()
 
     def forward(self, pixels: Tensor) -> Tensor:
         features = F.silu(self.norm(self.depthwise(pixels.contiguous().permute(0, 3, 1, 2))))

@@ -10,6 +10,7 @@ from mmcv.cnn import build_norm_layer
 from mmengine.registry import MODELS
 from mmyolo.models import YOLOv8HeadModule
 from torch import Tensor, nn
+from torch.nn.utils import fuse_conv_bn_eval
 
 from ..layers.text import TEXT_DIM, TextEmbeddings
 
@@ -39,8 +40,19 @@ class YOLOWorldHeadModule(YOLOv8HeadModule):
             # The prior is five objects in an image of 640 x 640.
             nn.init.constant_(contrast.bias, math.log(5 / self.num_classes / (640 / stride) ** 2))  # type: ignore[arg-type]
 
+    def fold(self) -> None:
+        """For inference: each last convolution gives the class logits itself, and no embedding is made."""
+        for branch, contrast in zip(self.cls_preds, self.cls_contrasts, strict=False):
+            conv, text = fuse_conv_bn_eval(branch[-1], contrast.norm), self.text() * contrast.logit_scale.exp()
+            conv.weight = nn.Parameter((text @ conv.weight.flatten(1))[..., None, None])
+            conv.bias = nn.Parameter(text @ conv.bias + contrast.bias)
+            branch[-1], conv.out_channels = conv, len(text)
+        self.cls_contrasts = nn.ModuleList()
+
     def forward(self, features: Sequence[Tensor]) -> tuple[list[Tensor], ...]:
         embeddings, *boxes = super().forward(features)
+        if not self.cls_contrasts:
+            return embeddings, *boxes
         text = self.text()
         return [contrast(level, text) for contrast, level in zip(self.cls_contrasts, embeddings, strict=True)], *boxes
 

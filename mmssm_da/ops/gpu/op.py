@@ -68,7 +68,7 @@ class _Launch:
             grid = self.programs * (1 if name == 'carry' else self.parts)
             with torch.cuda.device(self.u.device if self.u.is_cuda else -1):
                 getattr(kernels, name)[grid,](
-                    *tensors, parts=self.parts, **self.shape, **options, num_warps=TUNING.warps
+                    *tensors, parts=self.parts, **self.shape, **options, num_warps=TUNING.warps, maxnreg=255
                 )
 
     def connect_segments(self, signal: Tensor, matrix: Tensor, edges: Tensor, adjoint: bool) -> None:

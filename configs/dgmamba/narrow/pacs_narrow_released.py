@@ -1,0 +1,5 @@
+# The released code's rules for HSS and DCI, under the same recipe as the other arms.
+_base_ = '../pacs_narrow.py'
+
+model = dict(backbone=dict(hss=dict(rule='released')))
+custom_hooks = [dict(_base_.custom_hooks[0], recipients='unconfident', donors='any')]

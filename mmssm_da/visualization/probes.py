@@ -1,0 +1,127 @@
+"""Looks inside a trained model."""
+
+import contextlib
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+import mmcv
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torchvision.ops import roi_align
+
+from mmssm_da.deployment.trained import TrainedModel
+from mmssm_da.models.generalization.grad_cam import grad_cam
+from mmssm_da.models.generalization.refiner import PatchRefiner
+from mmssm_da.models.generalization.tokens import feature_tokens
+
+
+class View(NamedTuple):
+    """One image as the model sees it."""
+
+    inputs: Tensor  # (1, 3, H, W)
+    picture: np.ndarray  # the same in RGB, padding included
+    sample: Any
+
+    def place(self, point: Sequence[float]) -> tuple[float, float]:
+        """From the pixels of the file to those of the input, for a pipeline that resizes and pads."""
+        (height, width), scale = self.sample.ori_shape, self.sample.get('scale_factor')
+        if not (0 <= point[0] < width and 0 <= point[1] < height):
+            raise ValueError(f'The point {tuple(point)} is outside an image of {width} x {height} pixels.')
+        across, down = scale or (self.picture.shape[1] / width, self.picture.shape[0] / height)
+        top, _, left, _ = self.sample.get('pad_param', (0, 0, 0, 0))
+        return point[0] * across + left, point[1] * down + top
+
+
+def view(trained: TrainedModel, image: np.ndarray) -> View:
+    item = trained.prepare(image)
+    picture, data = item['inputs'].permute(1, 2, 0).flip(2).numpy().astype(np.uint8), trained.inputs([item])
+    return View(
+        data['inputs'], mmcv.impad(picture, shape=data['inputs'].shape[2:], pad_val=255), data['data_samples'][0]
+    )
+
+
+@torch.no_grad()
+def block_maps(trained: TrainedModel, seen: View) -> dict[str, tuple[Tensor, Tensor]]:
+    """(h, w, C) maps before and after each IA-SSM and OA-SSM; or, in a model without them, each backbone stage."""
+    model, maps = trained.model, {}
+    blocks: dict[str, nn.Module] = {
+        f'{title} {name.rpartition("_")[2]}': block
+        for title, part in (('IA-SSM', 'ia_ssm'), ('OA-SSM level', 'oa_ssm'))
+        for name, block in getattr(model, part, {}).items()
+    }
+    with contextlib.ExitStack() as hooks:
+        for name, block in (blocks or _stages(model.backbone)).items():
+
+            def note(_: nn.Module, inputs: Any, output: Any, name: str = name) -> None:
+                tokens = (feature_tokens(each, seen.inputs.shape[2:]) for each in (inputs, output))
+                maps[name] = tuple(each.values[0].unflatten(0, each.grid).clone().cpu() for each in tokens)
+
+            hooks.enter_context(block.register_forward_hook(note))
+        model.extract_feat(seen.inputs)
+    if not maps:
+        raise ValueError(f'{trained.path} has no IA-SSM or OA-SSM, and its backbone names no stages.')
+    return maps  # type: ignore[return-value]
+
+
+def _stages(backbone: nn.Module) -> dict[str, nn.Module]:
+    def is_stage(name: str) -> bool:
+        last = name.rpartition('.')[2]
+        return (
+            last == 'blocks' and name.startswith('layers.') or last[:-1] in ('layer', 'stage') or name[:-1] == 'stages.'
+        )  # noqa: RUF021
+
+    stages = (module for name, module in backbone.named_modules() if is_stage(name) and name.count('.') < 3)
+    return {f'Stage {number}': module for number, module in enumerate(stages, 1)}
+
+
+def refiner_of(trained: TrainedModel) -> PatchRefiner:
+    """With the options that the model was trained with, if any."""
+    hooks = (hook for hook in trained.config.get('custom_hooks') or () if hook['type'] == 'PatchRefiningHook')
+    return PatchRefiner(**{key: x for key, x in next(hooks, {}).items() if key not in ('type', 'start', 'priority')})
+
+
+def explain(trained: TrainedModel, seen: View) -> tuple[str, Tensor]:
+    """The highest score in words, and its Grad-CAM. For a detector, that is on the backbone's last map but one."""
+    model, inputs = trained.model, seen.inputs.clone().requires_grad_()
+    if not trained.detects:
+        refiner = refiner_of(trained)
+        with refiner.tapped(model) as taps:
+            logits = model(inputs)
+        activation, scores = refiner.activation(taps), logits.softmax(1)
+    else:
+        maps: list[Tensor] = []
+        with model.backbone.register_forward_hook(lambda _, __, output: maps.extend(output)):
+            features = model.extract_feat(inputs)
+        if hasattr(model, 'roi_head'):
+            logits = model.roi_head.forward(features, _proposals(model, features, seen), [seen.sample])[0]
+            scores = logits.softmax(1)[:, :-1]
+            best = int(scores.amax(1).argmax())
+            logits, scores = logits[best : best + 1, :-1], scores[best : best + 1]
+        else:
+            levels = (level.unflatten(1, (-1, len(trained.classes))) for level in model.bbox_head(features)[0])
+            logits = torch.stack([level.amax((1, 3, 4)) for level in levels]).amax(0)
+            scores = logits.sigmoid()
+        activation = maps[max(len(maps) - 2, 0)]
+    label = logits.argmax(1)
+    cam = grad_cam(activation, logits, label, inputs.shape[2:])[0].cpu()
+    return f'{trained.classes[label]} {scores.max().item():.2f}', cam
+
+
+@torch.no_grad()
+def _proposals(model: Any, features: Sequence[Tensor], seen: View) -> list:
+    return model.rpn_head.predict(features, [seen.sample])
+
+
+@torch.no_grad()
+def embed(trained: TrainedModel, seen: View) -> tuple[Tensor, list[int]]:
+    """A vector and a predicted class for the image; or for each detection, from the heads' inputs in its box."""
+    model = trained.model
+    features = model.extract_feat(seen.inputs)
+    if not trained.detects:
+        return features[-1].flatten(1).cpu(), model.head(features).argmax(1).tolist()
+    found = model.predict(seen.inputs, [seen.sample], rescale=False)[0].pred_instances[:10]
+    pooled = (
+        roi_align(level, [found.bboxes], 1, level.shape[3] / seen.inputs.shape[3], aligned=True) for level in features
+    )
+    return torch.cat([each.flatten(1) for each in pooled], 1).cpu(), found.labels.tolist()
