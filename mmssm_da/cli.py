@@ -1,8 +1,10 @@
 """The ``mmssm-da`` command. It only parses arguments; the work is in ``apis``, which is imported when needed."""
 
 import argparse
+import gc
 import importlib
 import sys
+import warnings
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -114,11 +116,20 @@ def make_parser() -> argparse.ArgumentParser:
 def main(argv: Sequence[str] | None = None) -> int:
     arguments = vars(make_parser().parse_args(argv))
     name = arguments.pop('command').replace('-', '_')
-    run = getattr(importlib.import_module(f'.apis.{name}', __package__), name)
     try:
-        result = run(**arguments)
+        result = getattr(importlib.import_module(f'.apis.{name}', __package__), name)(**arguments)
     except (ValueError, OSError) as error:
         print(f'mmssm-da: {error}', file=sys.stderr)
         return 1
     print(result)
     return int(getattr(result, 'failed', False))
+
+
+def run() -> None:
+    """The entry point. It owns the process, and so may quieten OpenMMLab and spare the collector its imports."""
+    if not sys.warnoptions:
+        warnings.simplefilter('ignore')
+    gc.set_threshold(200_000)
+    status = main()
+    gc.freeze()  # Python would otherwise walk every object again as it exits.
+    sys.exit(status)

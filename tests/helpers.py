@@ -12,6 +12,7 @@ import pytest
 import torch
 from mmdet.structures import DetDataSample
 from mmengine import Config
+from mmengine.hooks import Hook
 from mmengine.registry import MODELS
 from mmengine.runner import Runner
 from mmengine.structures import InstanceData
@@ -157,6 +158,13 @@ def low_thresholds():
     )
 
 
+def with_teacher(config):
+    """From the first step, and with thresholds that an untrained detector passes."""
+    teacher = dict(type='Teacher', burn_in=0.0, thresholds=(1e-6, 1e-6), uncertain=1e-6)
+    config.model.objectives.update(teacher=teacher, pseudo=None)
+    return config
+
+
 def classification_config(folder, **overrides):
     """Two epochs of a narrow DGMamba that refines from the first step."""
     config = Config.fromfile(CONFIGS / 'dgmamba/pacs_narrow.py')
@@ -168,6 +176,7 @@ def classification_config(folder, **overrides):
             data=dict(root=str(make_tree(folder / 'tree')), allow_truncated=False),
             model=dict(backbone=dict(arch=NARROW_VMAMBA), head=dict(in_channels=128, num_classes=2)),
             custom_hooks=[dict(config.refining, start=0)],
+            optim_wrapper=dict(type='OptimWrapper'),
             train_cfg=dict(max_epochs=2),
             train_dataloader=dict(batch_size=4, sampler=dict(epoch_size=8)),
         )
@@ -185,6 +194,28 @@ def make_runner(config):
 def train(config):
     """Return the trained weights."""
     return make_runner(config).train().state_dict()
+
+
+class At(Hook):
+    """Calls ``action(runner)`` before a step."""
+
+    def __init__(self, step, action):
+        self.step, self.action = step, action
+
+    def before_train_iter(self, runner, **_):
+        if runner.iter == self.step:
+            self.action(runner)
+
+
+def interrupt(runner):
+    raise KeyboardInterrupt
+
+
+def train_until(config, step, action, error, message=None):
+    runner = make_runner(config)
+    runner.register_hook(At(step, action))
+    with pytest.raises(error, match=message):
+        runner.train()
 
 
 def last_checkpoint(config):

@@ -47,7 +47,7 @@ def detect(trained: TrainedModel, model: Any, items: Sequence[dict], views: Stro
         data = trained.inputs(copy.deepcopy(items[first : first + 32]))
         if views:
             content = [(0, 0, *data['inputs'].shape[:1:-1])] * len(data['inputs'])
-            data['inputs'] = views(data['inputs'], content, (), model.data_preprocessor)
+            data['inputs'] = views(data['inputs'], content, model.data_preprocessor)
         found += [sample.pred_instances for sample in model(**data, mode='predict')]
     return found
 

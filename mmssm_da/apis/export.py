@@ -11,6 +11,7 @@ import numpy as np
 import onnx
 import onnxruntime
 import torch
+from onnxscript import ir, optimizer
 from torch import Tensor
 
 from mmssm_da.datasets.cache import write_atomically
@@ -74,11 +75,15 @@ def _trace(graph: Any, trained: TrainedModel) -> onnx.ModelProto:
                 dynamo=True,
                 dynamic_shapes=(axes,),
                 custom_translation_table=translations,
+                optimize=False,  # Its rewrites take a quarter of the time, and a runtime makes its own.
                 verbose=False,
             )
         except torch.onnx.OnnxExporterError as error:
             raise ValueError(f'torch cannot export this model: {error.__cause__ or error}') from error
-    model = program.model_proto  # type: ignore[union-attr]
+    traced = program.model  # type: ignore[union-attr]
+    optimizer.fold_constants(traced, input_size_limit=1 << 26, output_size_limit=1 << 26, onnx_shape_inference=True)
+    optimizer.remove_unused_nodes(traced)
+    model = ir.to_proto(traced)
     for part in (model.graph, *model.graph.node, *model.graph.value_info, *model.graph.input, *model.graph.output):
         del part.metadata_props[:]  # They hold stack traces, with this machine's paths.
     return model

@@ -86,7 +86,9 @@ def build_for_inference(config: ConfigDict) -> Any:
 def _without_initialisation(config: Any) -> Any:
     if isinstance(config, dict):
         kept = {key: _without_initialisation(value) for key, value in config.items() if key != 'init_cfg'}
-        return ConfigDict(kept | ({'pretrained': None} if 'pretrained' in kept else {}))
+        if kept.get('pretrained'):
+            kept['pretrained'] = False if kept['pretrained'] is True else None
+        return ConfigDict(kept)
     return type(config)(map(_without_initialisation, config)) if isinstance(config, list | tuple) else config
 
 

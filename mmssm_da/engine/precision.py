@@ -4,7 +4,7 @@ import contextlib
 from collections.abc import Iterator
 
 import torch
-from mmengine.optim import OptimWrapper
+from mmengine.optim import AmpOptimWrapper, OptimWrapper
 from mmengine.registry import OPTIM_WRAPPERS
 from torch import nn
 
@@ -22,7 +22,13 @@ class FastOptimWrapper(OptimWrapper):
 
     @contextlib.contextmanager
     def optim_context(self, model: nn.Module) -> Iterator[None]:
-        device = next(model.parameters()).device
-        precision = torch.autocast(device.type, torch.bfloat16) if has_fast_bf16(device) else contextlib.nullcontext()
-        with super().optim_context(model), precision:
+        with super().optim_context(model), training_precision(self, next(model.parameters()).device):
             yield
+
+
+def training_precision(wrapper: OptimWrapper, device: torch.device) -> contextlib.AbstractContextManager:
+    """The autocast under which ``wrapper`` runs a forward pass."""
+    if isinstance(wrapper, AmpOptimWrapper):
+        return torch.autocast(device.type, wrapper.cast_dtype)
+    fast = isinstance(wrapper, FastOptimWrapper) and has_fast_bf16(device)
+    return torch.autocast(device.type, torch.bfloat16) if fast else contextlib.nullcontext()

@@ -2,6 +2,7 @@
 
 import contextlib
 from collections.abc import Callable, Iterator
+from typing import Any
 from unittest.mock import patch
 
 import torch
@@ -15,6 +16,7 @@ from .problem import Problem
 from .routes import scan_routes
 
 OPSET = 18
+_Floats: Any = FLOAT[...]  # of any shape
 
 
 @contextlib.contextmanager
@@ -86,9 +88,9 @@ _recur_and_read.register_fake(lambda A, step, drive, B, C: step.new_empty(step.s
 
 
 @script()
-def _recur_in_onnx(decay: FLOAT, inflow: FLOAT) -> FLOAT:
+def _recur_in_onnx(decay: _Floats, inflow: _Floats) -> _Floats:
     @graph()
-    def token(state: FLOAT, decay_t: FLOAT, inflow_t: FLOAT):  # noqa: ANN202
+    def token(state: _Floats, decay_t: _Floats, inflow_t: _Floats):  # noqa: ANN202
         after = op.Add(op.Mul(decay_t, state), inflow_t)
         return after, op.Identity(after)
 
@@ -98,9 +100,9 @@ def _recur_in_onnx(decay: FLOAT, inflow: FLOAT) -> FLOAT:
 
 
 @script()
-def _recur_and_read_in_onnx(A: FLOAT, step: FLOAT, drive: FLOAT, B: FLOAT, C: FLOAT) -> FLOAT:
+def _recur_and_read_in_onnx(A: _Floats, step: _Floats, drive: _Floats, B: _Floats, C: _Floats) -> _Floats:
     @graph()
-    def token(state: FLOAT, step_t: FLOAT, drive_t: FLOAT, B_t: FLOAT, C_t: FLOAT):  # noqa: ANN202
+    def token(state: _Floats, step_t: _Floats, drive_t: _Floats, B_t: _Floats, C_t: _Floats):  # noqa: ANN202
         after = op.Add(op.Mul(op.Exp(op.Mul(step_t, A)), state), op.Mul(B_t, drive_t))
         return after, op.MatMul(C_t, after)
 

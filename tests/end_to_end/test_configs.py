@@ -18,6 +18,7 @@ from helpers import (
     make_coco,
     make_runner,
     sample,
+    with_teacher,
     write,
 )
 from mmengine import Config
@@ -76,9 +77,9 @@ def few_steps(path, folder, edit=None):
     if 'Domain' in config.train_dataloader.sampler.type:
         config.train_dataloader.sampler.epoch_size = 4
     for name, objective in (config.model.get('objectives') or {}).items():
-        (objective or {}).update(low_thresholds()[name])
+        (objective or {}).update(low_thresholds().get(name, {}))
     for hook in config.get('custom_hooks', ()):
-        hook['start'] = 0
+        hook.update({'start': 0} if 'Refining' in hook['type'] else {})
     if edit:
         edit(config)
     runner = make_runner(config)
@@ -142,8 +143,8 @@ def test_detection_benchmark(with_data, tmp_path, name, training, testing):
 @pytest.mark.parametrize('name', BENCHMARKS)
 def test_arms_share_augmentation_and_schedule(name):
     method = Config.fromfile(CONFIGS / f'damamba/{name}.py')
-    for arm in ('source_only', 'uda', 'oracle'):
-        config = Config.fromfile(CONFIGS / f'damamba/baselines/{name}_{arm}.py')
+    for arm in ('source_only', 'uda', 'oracle', 'teacher'):
+        config = Config.fromfile(CONFIGS / f'damamba/{arm if arm == "teacher" else "baselines"}/{name}_{arm}.py')
         assert all(
             config[key] == method[key] for key in ('train_cfg', 'optim_wrapper', 'param_scheduler', 'test_dataloader')
         )
@@ -206,6 +207,7 @@ def test_without_data_it_says_what_to_download(tmp_path, monkeypatch, name, advi
         ('domain_net', 'sketch'), ('demo', 'fog'), ('variants/pacs_released', 'sketch'),
         ('variants/pacs_vmamba', 'sketch'), ('ablations/pacs_pfs_only', 'sketch'), ('ablations/pacs_hsm_20', 'sketch'),
         ('ablations/pacs_dci_only', 'sketch'), ('ablations/pacs_spr_block3', 'sketch'),
+        ('variants/pacs_swad', 'sketch'), ('narrow/pacs_resnet18_refined', 'photo'),
     ],
 )  # fmt: skip
 def test_generalization_benchmark(with_data, tmp_path, name, target):
@@ -213,7 +215,7 @@ def test_generalization_benchmark(with_data, tmp_path, name, target):
     assert list(results['metrics']['per_domain']) == [target]
     assert target not in results['training']['domains']
     assert results['selection'].startswith('best on source validation')
-    assert ('suppressed4' in log) == bool(Config.fromfile(CONFIGS / f'dgmamba/{name}.py').model.backbone.hss)
+    assert ('suppressed4' in log) == bool(Config.fromfile(CONFIGS / f'dgmamba/{name}.py').model.backbone.get('hss'))
 
 
 @pytest.mark.parametrize('name', ['damamba_faster_rcnn', 'damamba_rtmdet', 'damamba_yolov8'])
@@ -227,6 +229,19 @@ def test_damamba_project(with_data, tmp_path, name):
     log, results = few_steps(ROOT / f'projects/{name}/config.py', tmp_path, detect_anything)
     assert min(log['loss_pseudo_cls'], log['loss_instance_adv'], log['loss_image_adv'], log['target_mask_coverage']) > 0
     assert results['test']['images'] == 6
+
+
+@pytest.mark.parametrize('name', ['damamba_faster_rcnn', 'damamba_rtmdet', 'damamba_yolov8'])
+def test_the_teacher_on_a_stock_detector(with_data, tmp_path, name):
+    def teach(config):
+        with_teacher(config)
+        if 'rcnn' in name:
+            config.model.test_cfg.rpn.max_per_img = config.model.train_cfg.rpn_proposal.max_per_img = 20
+
+    log, _ = few_steps(ROOT / f'projects/{name}/config.py', tmp_path, teach)
+    assert min(log['loss_teacher_cls'], log['loss_teacher_box'], log['teacher_pseudo_labels']) > 0
+    assert log['loss_teacher_soft'] != 0
+    assert (tmp_path / 'selected.pth').exists()
 
 
 @pytest.mark.parametrize('name', ['damamba_faster_rcnn', 'damamba_rtmdet', 'damamba_yolov8', 'ssm_necks'])

@@ -7,7 +7,16 @@ from pathlib import Path
 
 import pytest
 import torch
-from helpers import ROOT, classification_config, detection_config, last_checkpoint, python, same_weights, write
+from helpers import (
+    ROOT,
+    classification_config,
+    detection_config,
+    last_checkpoint,
+    python,
+    same_weights,
+    with_teacher,
+    write,
+)
 
 WITH_SPIES = dict(os.environ, PYTHONPATH=str(ROOT / 'tests'), OMP_NUM_THREADS='1')
 METHODS = pytest.mark.parametrize(
@@ -52,6 +61,13 @@ def test_damamba_with_a_rank_that_has_nothing_to_learn_from(tmp_path):
     assert json.loads(Path(config.work_dir, 'results.json').read_text())['test']['images'] == 8
 
 
+def test_the_teacher_and_selection_on_two_ranks(tmp_path):
+    config = with_teacher(detection_config(tmp_path))
+    mim('train', 'mmdet', config, tmp_path, *two_ranks(), hook=dict(type='RankSpyHook'))
+    assert all(rank['log']['loss_teacher_cls'] > 0 for rank in assert_disjoint_data_and_equal_weights(config))
+    assert Path(config.work_dir, 'selected.pth').exists()
+
+
 @pytest.mark.parametrize('backbone', ['vmamba', 'resnet'])
 def test_dgmamba_with_checkpointing_and_accumulation(tmp_path, backbone):
     config = classification_config(
@@ -64,6 +80,7 @@ def test_dgmamba_with_checkpointing_and_accumulation(tmp_path, backbone):
         config.custom_hooks = [
             dict(type='PatchRefiningHook', layer='backbone.layer1', cam_layer='backbone.layer3', start=0)
         ]
+    config.custom_hooks.append(dict(type='SWADHook', interval=2))
     mim(
         'train',
         'mmpretrain',

@@ -9,19 +9,21 @@ from pathlib import Path
 import pytest
 import torch
 from helpers import (
+    At,
     classification_config,
     detection_config,
     evaluate,
+    interrupt,
     last_checkpoint,
     make_coco,
     make_runner,
     same_weights,
     save_image,
     train,
+    train_until,
     write,
 )  # fmt: skip
 from mmengine.fileio import LocalBackend
-from mmengine.hooks import Hook
 
 from mmssm_da.datasets import DetectionDataset, DomainFolders
 
@@ -29,28 +31,6 @@ from mmssm_da.datasets import DetectionDataset, DomainFolders
 @pytest.fixture(params=[detection_config, classification_config], ids=['damamba', 'dgmamba'])
 def make_config(request):
     return request.param
-
-
-class At(Hook):
-    """Calls ``action(runner)`` before a step."""
-
-    def __init__(self, step, action):
-        self.step, self.action = step, action
-
-    def before_train_iter(self, runner, **_):
-        if runner.iter == self.step:
-            self.action(runner)
-
-
-def interrupt(runner):
-    raise KeyboardInterrupt
-
-
-def train_until(config, step, action, error, message=None):
-    runner = make_runner(config)
-    runner.register_hook(At(step, action))
-    with pytest.raises(error, match=message):
-        runner.train()
 
 
 @pytest.mark.parametrize('constructor', ['NoDecayConstructor', 'mmyolo.YOLOv5OptimizerConstructor'])

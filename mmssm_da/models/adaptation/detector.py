@@ -129,7 +129,7 @@ class DomainAdaptiveDetector(BaseDetector):
         unlabelled = [image for image in range(len(samples)) if image not in labelled]
         boxes, images = [_content_box(sample) for sample in samples], batch_inputs
         if self.strong_views and self.training:
-            images = self.strong_views(images, boxes, unlabelled, self.data_preprocessor)
+            images = self.strong_views(images, boxes, self.data_preprocessor)
         image_features, heads = self.run_heads(images, samples)
         losses = heads.loss([_ground_truth(image, samples[image]) for image in labelled])
         content = torch.tensor(boxes, dtype=torch.float32, device=images.device)

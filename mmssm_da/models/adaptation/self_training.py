@@ -86,27 +86,29 @@ class Teacher(_SelfTraining):
         weight, box_weight: Of the head's own class and box losses on the pseudo labels.
         soft_weight: Of the divergence from the teacher's class probabilities.
         burn_in: The fraction of the run before it begins. It reaches full strength a twentieth of the run later.
-        thresholds, recall: The ``lowest``, ``highest`` and ``recall`` of ``ClassThresholds``.
+        thresholds: The ``lowest`` and ``highest`` of ``ClassThresholds``.
+        recall: Their ``recall`` at the end of the burn-in and at the end of the run. It grows as the teacher improves.
     """
 
     def __init__(
         self,
         layout: Layout,
         weight: float = 1.0,
-        box_weight: float = 0.5,
+        box_weight: float = 0.25,
         soft_weight: float = 0.5,
-        burn_in: float = 0.25,
+        burn_in: float = 0.3,
         thresholds: tuple[float, float] = (0.15, 0.7),
-        recall: float = 0.8,
+        recall: tuple[float, float] = (0.5, 1.0),
         uncertain: float = 0.02,
     ) -> None:
         super().__init__(layout, uncertain)
-        self.thresholds = ClassThresholds(len(layout.classes), *thresholds, recall)
+        self.thresholds = ClassThresholds(len(layout.classes), *thresholds)
         if not (0 <= burn_in < 1 and 0 < uncertain <= thresholds[0]):
             raise ValueError(
                 f'Teacher needs 0 <= burn_in < 1 and 0 < uncertain <= thresholds[0], but has {burn_in} and {uncertain}.'
             )
         self.weights, self.burn_in = {'cls': weight, 'box': box_weight, 'soft': soft_weight}, burn_in
+        self.recall = recall
         self.follow(None)
 
     def follow(self, average: Any) -> None:
@@ -118,24 +120,26 @@ class Teacher(_SelfTraining):
             raise ValueError(
                 "Teacher needs default_hooks=dict(averaging=dict(type='AveragingHook')), as in _base_/damamba.py."
             )
-        steps = MessageHub.get_current_instance().get_info('max_iters')
+        done, steps = map(MessageHub.get_current_instance().get_info, ('iter', 'max_iters'))
         self.start, self.ramp = round(self.burn_in * steps), steps // 20
+        progress = max(done - self.start, 0) / max(steps - self.start, 1)
+        thresholds = self.thresholds(self.recall[0] + progress * (self.recall[1] - self.recall[0]))
         classes = boxes = soft = count = step.content.new_zeros(())
         if step.unlabelled and self.strength:
             with torch.no_grad():
                 samples = [step.heads.samples[image] for image in step.unlabelled]
                 teacher = self.average.eval().run_heads(step.weak[step.unlabelled], samples)[1]
                 found = teacher.detect(range(len(samples)), self.uncertain)
-                sure = self._choose(step, found)
+                sure = self._choose(step, found, thresholds)
             classes, boxes, count = self.teach(step, found, sure)
             soft = step.heads.divergence(teacher, step.unlabelled, step.content[step.unlabelled])
         terms = zip(self.weights.items(), (classes, boxes, soft), strict=True)
         losses = {f'loss_teacher_{name}': self.strength * weight * term for (name, weight), term in terms}
-        return losses | {'teacher_pseudo_labels': count, 'teacher_threshold': self.thresholds().mean()}
+        return losses | {'teacher_pseudo_labels': count, 'teacher_threshold': thresholds.mean()}
 
-    def _choose(self, step: Step, found: Sequence[InstanceData]) -> list[Tensor]:
+    def _choose(self, step: Step, found: Sequence[InstanceData], thresholds: Tensor) -> list[Tensor]:
         """Detections that pass their class's threshold, and by more than any rival on the same object."""
-        thresholds, sure, best = self.thresholds(), [], []
+        sure, best = [], []
         for each in found:
             margins = each.scores - thresholds[each.labels]
             winners = nms(each.bboxes, margins, _SAME_OBJECT)

@@ -20,11 +20,11 @@ class ClassThresholds(nn.Module):
     detections: Tensor  # (classes, bins of score), for each target image
     objects: Tensor  # (classes,), for each source image
 
-    def __init__(self, classes: int, lowest: float, highest: float, recall: float, memory: int = 1000) -> None:
+    def __init__(self, classes: int, lowest: float, highest: float, memory: int = 1000) -> None:
         super().__init__()
         if not 0 < lowest <= highest < 1:
             raise ValueError(f'thresholds must be (lowest, highest) between 0 and 1, not {(lowest, highest)}.')
-        self.lowest, self.highest, self.recall, self.memory = lowest, highest, recall, memory
+        self.lowest, self.highest, self.memory = lowest, highest, memory
         self.register_buffer('detections', torch.zeros(classes, _BINS))
         self.register_buffer('objects', torch.zeros(classes))
 
@@ -35,7 +35,7 @@ class ClassThresholds(nn.Module):
         for counts, seen, images in ((self.objects, true_labels, sources), (self.detections.view(-1), bins, targets)):
             counts.lerp_(torch.bincount(seen, minlength=len(counts)).float() / images, rate)
 
-    def forward(self) -> Tensor:
+    def forward(self, recall: float) -> Tensor:
         above = self.detections.flip(1).cumsum(1)
-        bins_needed = (above < self.recall * self.objects[:, None]).sum(1) + 1
+        bins_needed = (above < recall * self.objects[:, None]).sum(1) + 1
         return (1 - bins_needed / _BINS).clamp(self.lowest, self.highest)
