@@ -16,6 +16,8 @@ if TYPE_CHECKING:
 
 # The module that is mended -> 'repair file:function', which is called with that module.
 REPAIRS = {
+    'mim.click.customcommand': 'mim_commands:none_for_unset',
+    'mim.commands.train': 'mim_commands:start_once',
     'mmcv': 'mmcv_install:check',
     'mmcv.utils.ext_loader': 'compiled_ops:supply_extension',
     'mmcv.ops.multi_scale_deform_attn': 'compiled_ops:plain_deformable_attention',

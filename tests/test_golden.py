@@ -17,13 +17,16 @@ from mmssm_da.models.backbones.vmamba_variants import PUBLISHED
 from mmssm_da.models.layers import Mamba, TextEmbeddings
 
 GOLDEN = Path(os.environ.get('MMSSM_DA_GOLDEN', SHARED / 'golden'))
+DEVICE = 'cuda' if torch.cuda.is_available() else 'cpu'
 ABSENT = pytest.param(None, marks=pytest.mark.skip(reason=f'{GOLDEN} has no cases; set MMSSM_DA_GOLDEN'))
 
 
 @pytest.mark.parametrize('name', sorted(path.stem for path in GOLDEN.glob('*.json')) or [ABSENT])
-def test_golden(name, tmp_path):
+def test_golden(name, tmp_path, monkeypatch):
+    monkeypatch.setattr(torch.backends.cudnn, 'allow_tf32', False)
     case = json.loads((GOLDEN / f'{name}.json').read_text())
     config, weights, inputs = case['config'], draw(case['weights']), draw(case['inputs'])
+    inputs = {key: value.to(DEVICE) for key, value in inputs.items()}
     run = mamba if 'd_model' in config else yolo_world if 'widen_factor' in config else vmamba
     outputs = run(config, weights, inputs, str(tmp_path / 'checkpoint.pth'))
     with np.load(GOLDEN / f'{name}.npz') as expected:
@@ -52,7 +55,7 @@ def mamba(config, weights, inputs, file):
     layer = Mamba(**{key: value for key, value in config.items() if key in inspect.signature(Mamba).parameters})
     layer.load_state_dict(torch.load(file))
     x = inputs['x'].requires_grad_()
-    output = layer(x)
+    output = layer.to(DEVICE)(x)
     (output * inputs['output_weights']).sum().backward()
     return {'output': output, 'grad_x': x.grad}
 
@@ -64,7 +67,7 @@ def yolo_world(config, weights, inputs, file):
     # On CPU, torch sums channels-last batch statistics naively. That alone moves these losses by 1e-4.
     options = dict(size=config['size'], neck=dict(blank=False), channels_last='gt_boxes' not in config)
     model = MODELS.build(dict(type='DomainAdaptiveDetector', detector='YOLOWorld', classes=classes, **options))
-    load_checkpoint(model, file)
+    load_checkpoint(model.to(DEVICE), file)
     for module in model.modules():
         if isinstance(module, TextEmbeddings):
             module.fill(inputs['text'])
@@ -74,7 +77,7 @@ def yolo_world(config, weights, inputs, file):
     if 'gt_boxes' in config:
         assigned = record_outputs([head.assigner])
         samples = [
-            sample(*truth, shape=images.shape[2:])
+            sample(*truth, shape=images.shape[2:]).to(DEVICE)
             for truth in zip(config['gt_boxes'], config['gt_labels'], strict=True)
         ]
         # Our losses are means over the images; the official ones are sums.
@@ -86,7 +89,7 @@ def yolo_world(config, weights, inputs, file):
     else:
         logits, distances = model.eval()(images)
         points = torch.cat(
-            head.prior_generator.grid_priors([level.shape[2:] for level in logits], device='cpu', with_stride=True)
+            head.prior_generator.grid_priors([level.shape[2:] for level in logits], device=DEVICE, with_stride=True)
         )
         flat = torch.cat([level.flatten(2).mT for level in distances], 1)
         outputs['boxes'] = head.bbox_coder.decode(points[None, :, :2], flat, points[:, 2])
@@ -119,7 +122,7 @@ def vmamba(config, weights, inputs, file):
             head=dict(type='LinearClsHead', in_channels=8 * config['width'], num_classes=config['num_classes']),
         )
     )
-    load_checkpoint(model, file)
+    load_checkpoint(model.to(DEVICE), file)
     stages = record_outputs(layer.blocks for layer in model.backbone.layers)
     scores = record_outputs(module for name, module in model.named_modules() if name.endswith('.score'))
     image = inputs['image'].requires_grad_()

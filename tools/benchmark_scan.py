@@ -7,15 +7,14 @@ the recurrence, and the skip term. The backward pass yields the gradient of ever
 import argparse
 import itertools
 import statistics
-import time
 from collections.abc import Callable, Sequence
 
 import torch
 import torch.nn.functional as F
 from mambapy.mamba import MambaBlock
 from torch import Tensor
-from torch.profiler import ProfilerActivity, profile
 
+from mmssm_da.measuring import median_seconds, peak_bytes
 from mmssm_da.ops import selective_scan
 
 # (batch, length, channels, state)
@@ -74,25 +73,6 @@ def make_job(scan: Callable[..., Tensor], tensors: list[Tensor], backward: bool)
     return lambda: scan(*inputs)
 
 
-def median_ms(job: Callable[[], object], seconds: float) -> float:
-    job()
-    times: list[float] = []
-    while len(times) < 3 or sum(times) < seconds:
-        start = time.perf_counter()
-        job()
-        times.append(time.perf_counter() - start)
-    return statistics.median(times) * 1e3
-
-
-def peak_mb(job: Callable[[], object]) -> float:
-    """The most that torch's allocator holds during the job, results included and inputs not."""
-    with profile(activities=[ProfilerActivity.CPU], profile_memory=True) as profiler:
-        job()
-    events = [event for event in profiler.profiler.kineto_results.events() if event.name() == '[memory]']
-    events.sort(key=lambda event: event.start_ns())
-    return max(itertools.accumulate(event.nbytes() for event in events)) / 1e6
-
-
 def report(shapes: Sequence[Sequence[int]], backward: bool, seconds: float, channels_first: bool) -> None:
     print('\nForward + backward\n' if backward else '\nForward\n')
     print(
@@ -108,8 +88,8 @@ def report(shapes: Sequence[Sequence[int]], backward: bool, seconds: float, chan
         for scan in (ours, *PEERS):
             torch.testing.assert_close(scan(*tensors[:-1]), expected, rtol=1e-3, atol=1e-3)
         job, *peer_jobs = (make_job(scan, tensors, backward) for scan in (ours, *PEERS))
-        ms, *peer_ms = (median_ms(each, seconds) for each in (job, *peer_jobs))
-        mb, peer_mb = peak_mb(job), peak_mb(peer_jobs[peer_ms.index(min(peer_ms))])
+        ms, *peer_ms = (1e3 * median_seconds([each], seconds)[0] for each in (job, *peer_jobs))
+        mb, peer_mb = peak_bytes(job) / 1e6, peak_bytes(peer_jobs[peer_ms.index(min(peer_ms))]) / 1e6
         speed_ups.append(min(peer_ms) / ms)
         savings.append(peer_mb / mb)
         cells = (f'{each:.0f} |' for each in peer_ms)

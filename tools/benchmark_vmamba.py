@@ -3,8 +3,6 @@
 import argparse
 import copy
 import functools
-import statistics
-import time
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -14,6 +12,7 @@ from mmpretrain.structures import DataSample
 from torch import Tensor
 
 from mmssm_da.engine.memory import keep_freed_memory
+from mmssm_da.measuring import median_seconds
 from mmssm_da.models.generalization import PatchRefiner
 from mmssm_da.models.layers import FourWayMixer
 
@@ -75,14 +74,8 @@ def training(model: Any, images: Tensor, refiner: PatchRefiner | None = None) ->
 
 
 def compare(title: str, jobs: Sequence[Callable[[], object]], repeats: int) -> None:
-    """Time the first job against the others. They take turns, so that a drift in speed affects all."""
-    times: list[list[float]] = [[] for _ in jobs]
-    for _ in range(repeats + 1):
-        for job, record in zip(jobs, times, strict=True):
-            start = time.perf_counter()
-            job()
-            record.append(time.perf_counter() - start)
-    ours, *others = (statistics.median(record[1:]) for record in times)
+    """Time the first job against the others."""
+    ours, *others = median_seconds(jobs, 0, repeats)
     print(f'| {title} | {ours:.3f} |', *(f'{other:.3f} | {ours / other:.2f}× |' for other in others), flush=True)
 
 

@@ -11,6 +11,7 @@ import numpy as np
 import onnx
 import onnxruntime
 import torch
+from onnx_ir.passes.common import ClearMetadataAndDocStringPass
 from onnxscript import ir, optimizer
 from torch import Tensor
 
@@ -83,10 +84,8 @@ def _trace(graph: Any, trained: TrainedModel) -> onnx.ModelProto:
     traced = program.model  # type: ignore[union-attr]
     optimizer.fold_constants(traced, input_size_limit=1 << 26, output_size_limit=1 << 26, onnx_shape_inference=True)
     optimizer.remove_unused_nodes(traced)
-    model = ir.to_proto(traced)
-    for part in (model.graph, *model.graph.node, *model.graph.value_info, *model.graph.input, *model.graph.output):
-        del part.metadata_props[:]  # They hold stack traces, with this machine's paths.
-    return model
+    ClearMetadataAndDocStringPass()(traced)  # They hold stack traces, with this machine's paths.
+    return ir.to_proto(traced)
 
 
 def _preprocessing(trained: TrainedModel) -> dict[str, Any]:

@@ -129,7 +129,7 @@ def _jobs(
             continue
         try:
             video = Video(source.path)
-            progress.total += max(video.length - 1, 0)
+            progress.total = (progress.total or 0) + max(video.length - 1, 0)
             writer = videos.enter_context(contextlib.closing(VideoWriter(folder / name, video.rate)))
             for number, frame in enumerate(video):
                 fields = {'file_name': f'{os.path.splitext(source.name)[0]}/frame_{number:06d}.jpg'}

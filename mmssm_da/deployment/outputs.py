@@ -40,7 +40,7 @@ class Predictions:
             width, height = round(right - left, 2), round(bottom - top, 2)
             if width > 0 and height > 0:
                 entry = {'id': len(annotations) + 1, 'image_id': image['id'], 'category_id': label + 1}
-                entry |= {'bbox': [left, top, width, height], 'area': round(width * height, 2)}  # type: ignore[dict-item]
+                entry |= {'bbox': [left, top, width, height], 'area': round(width * height, 2)}
                 annotations.append(entry | {'iscrowd': 0, 'segmentation': [], 'score': round(score, 5)})
         return marks
 

@@ -25,7 +25,7 @@ class Source(NamedTuple):
 
 
 def find_sources(inputs: Sequence[str | Path], skip: Path | None = None) -> tuple[list[Source], list[str]]:
-    """The files, each once, and a complaint about each input that has none. Nothing is taken from the folder ``skip``."""
+    """The files outside the folder ``skip``, each once, and a complaint about each input that has none."""
     paths, folders, complaints = [], [], []
     skipped = os.path.join(os.path.realpath(skip), '') if skip else '\0'
     for given in inputs:

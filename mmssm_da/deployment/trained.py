@@ -1,7 +1,6 @@
 """A model and its preprocessing, rebuilt from a checkpoint alone, with no network and no data."""
 
 import contextlib
-import pickle
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -93,10 +92,11 @@ def _without_initialisation(config: Any) -> Any:
 
 
 def _read(path: Path) -> dict:
-    try:
-        stored = torch.load(path, 'cpu', weights_only=True)
-    except (RuntimeError, EOFError, pickle.UnpicklingError, KeyError, IndexError, UnicodeDecodeError) as error:
-        raise ValueError(f'{path} is damaged, or holds more than weights and plain data.') from error
+    with path.open('rb') as file:
+        try:
+            stored = torch.load(file, 'cpu', weights_only=True)
+        except Exception as error:  # A file that is no checkpoint fails in many ways.
+            raise ValueError(f'{path} is damaged, or holds more than weights and plain data.') from error
     if not isinstance(stored, dict) or 'state_dict' not in stored or not stored.get('meta', {}).get('cfg'):
         raise ValueError(f'{path} holds no config. Give a checkpoint that `mim train` wrote.')
     return stored

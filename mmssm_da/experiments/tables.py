@@ -44,14 +44,18 @@ def _table(
     title: str, methods: Mapping[tuple[str, str], Sequence[Record]], metric: str, per_class: bool, by_domain: bool
 ) -> Table:
     scores: dict[tuple[str, str], dict[str, dict[int, float]]] = {}
-    for row, records in methods.items():
-        scores[row] = defaultdict(dict)
+    for key, records in methods.items():
+        scores[key] = defaultdict(dict)
         for record in records:
             for column, score in _scores(record, metric, per_class, by_domain):
-                if scores[row][column].setdefault(record['seed'], score) != score:
-                    raise ValueError(f'{row[0]} has two different results for seed {record["seed"]}. Remove one.')
+                if scores[key][column].setdefault(record['seed'], score) != score:
+                    raise ValueError(f'{key[0]} has two different results for seed {record["seed"]}. Remove one.')
     columns = list(dict.fromkeys(column for row in scores.values() for column in row))
-    columns = sorted(columns) if by_domain else sorted(columns, key=lambda column: column == f' {metric}')
+    if by_domain:  # A target that has no run yet must still keep the average from being taken.
+        held_out = (record for records in methods.values() for record in records if record['test']['target'])
+        columns = sorted({*columns, *(domain for record in held_out for domain in record['training']['domains'])})
+    else:
+        columns.sort(key=lambda column: column == f' {metric}')
     rows = []
     for (method, rule), row in scores.items():
         cells = [_mean_and_error(row[column].values()) for column in columns]

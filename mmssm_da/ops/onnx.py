@@ -66,7 +66,7 @@ def _onnx_scan(problem: Problem) -> tuple[Tensor, Tensor]:
     else:
         steps = torch.zeros_like(order).scatter(0, order, torch.arange(length)[:, None].expand_as(order))
         rows = (steps * batch + torch.arange(batch)[:, None, None]) * routes + torch.arange(routes)
-        y = sum(F.embedding(each, y.flatten(0, 2)) for each in rows.unbind(2))  # type: ignore[assignment]
+        y = sum(F.embedding(each, y.flatten(0, 2)) for each in rows.unbind(2))
     y = y + problem.u.mT * problem.D.sum(0)
     return (y if problem.z is None else y * F.silu(problem.z.mT)).mT, y.new_zeros(())
 
@@ -90,7 +90,7 @@ _recur_and_read.register_fake(lambda A, step, drive, B, C: step.new_empty(step.s
 @script()
 def _recur_in_onnx(decay: _Floats, inflow: _Floats) -> _Floats:
     @graph()
-    def token(state: _Floats, decay_t: _Floats, inflow_t: _Floats):  # noqa: ANN202
+    def token(state: _Floats, decay_t: _Floats, inflow_t: _Floats):  # type: ignore[no-untyped-def]  # noqa: ANN202
         after = op.Add(op.Mul(decay_t, state), inflow_t)
         return after, op.Identity(after)
 
@@ -102,7 +102,7 @@ def _recur_in_onnx(decay: _Floats, inflow: _Floats) -> _Floats:
 @script()
 def _recur_and_read_in_onnx(A: _Floats, step: _Floats, drive: _Floats, B: _Floats, C: _Floats) -> _Floats:
     @graph()
-    def token(state: _Floats, step_t: _Floats, drive_t: _Floats, B_t: _Floats, C_t: _Floats):  # noqa: ANN202
+    def token(state: _Floats, step_t: _Floats, drive_t: _Floats, B_t: _Floats, C_t: _Floats):  # type: ignore[no-untyped-def]  # noqa: ANN202
         after = op.Add(op.Mul(op.Exp(op.Mul(step_t, A)), state), op.Mul(B_t, drive_t))
         return after, op.MatMul(C_t, after)
 

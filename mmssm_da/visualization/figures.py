@@ -3,7 +3,7 @@
 import io
 from collections.abc import Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from matplotlib import colormaps, rc_context
@@ -11,7 +11,7 @@ from matplotlib.figure import Figure
 
 from mmssm_da.datasets.cache import write_atomically
 
-_PLAIN_TEXT = {'text.parse_math': False, 'text.usetex': False, 'font.size': 9}
+_PLAIN_TEXT: Any = {'text.parse_math': False, 'text.usetex': False, 'font.size': 9}
 _MARKERS = 'os^DvP'
 
 

@@ -1,7 +1,8 @@
 """Looks inside a trained model."""
 
 import contextlib
-from collections.abc import Iterator, Sequence
+import re
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import mmcv
@@ -14,6 +15,8 @@ from mmssm_da.deployment.trained import TrainedModel
 from mmssm_da.models.generalization.grad_cam import grad_cam
 from mmssm_da.models.generalization.refiner import PatchRefiner
 from mmssm_da.models.generalization.tokens import feature_tokens
+
+_STAGE = re.compile(r'layers\.\d\.blocks|(timm_model\.)?(layer|stage|stages\.)\d')
 
 
 class View(NamedTuple):
@@ -61,17 +64,11 @@ def block_maps(trained: TrainedModel, seen: View) -> dict[str, tuple[Tensor, Ten
         model.extract_feat(seen.inputs)
     if not maps:
         raise ValueError(f'{trained.path} has no IA-SSM or OA-SSM, and its backbone names no stages.')
-    return maps  # type: ignore[return-value]
+    return maps
 
 
 def _stages(backbone: nn.Module) -> dict[str, nn.Module]:
-    def is_stage(name: str) -> bool:
-        last = name.rpartition('.')[2]
-        return (
-            last == 'blocks' and name.startswith('layers.') or last[:-1] in ('layer', 'stage') or name[:-1] == 'stages.'
-        )  # noqa: RUF021
-
-    stages = (module for name, module in backbone.named_modules() if is_stage(name) and name.count('.') < 3)
+    stages = (module for name, module in backbone.named_modules() if _STAGE.fullmatch(name))
     return {f'Stage {number}': module for number, module in enumerate(stages, 1)}
 
 

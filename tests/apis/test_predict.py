@@ -12,6 +12,7 @@ import torch
 from helpers import CONFIGS, detector, randomise_zeros, relative_error, save_image, write
 from mmdet.apis import DetInferencer
 from mmengine import Config
+from mmengine.registry import DefaultScope
 from mmpretrain import ImageClassificationInferencer
 from PIL import Image
 from pycocotools.coco import COCO
@@ -46,7 +47,8 @@ def test_boxes_are_those_of_mmdet_in_a_coco_file(checkpoints, tmp_path):
     assert [each['name'] for each in coco.cats.values()] == ['voiture à $2']
     for image, file in zip(coco.imgs.values(), files, strict=True):
         expected = inferencer(str(file), return_datasamples=True)['predictions'][0].pred_instances
-        expected, found = expected[expected.scores > 0.02], coco.imgToAnns[image['id']]
+        has_area = (expected.bboxes[:, 2:] > expected.bboxes[:, :2]).all(1)
+        expected, found = expected[has_area & (expected.scores > 0.02)], coco.imgToAnns[image['id']]
         assert (image['file_name'], image['width'], image['height']) == (file.name, *Image.open(file).size)
         assert len(found) == len(expected) > 0
         boxes = torch.tensor([each['bbox'] for each in found])
@@ -58,7 +60,8 @@ def test_classes_are_those_of_mmpretrain(checkpoints, tmp_path):
     file = save_image(tmp_path / 'x.jpg', (90, 50))
     (image,) = predict(checkpoints.classifier, file, tmp_path / 'out', fp32=True).predictions['images']
     config = Config.fromstring(torch.load(checkpoints.classifier)['meta']['cfg'], '.py')
-    (expected,) = ImageClassificationInferencer(config, checkpoints.classifier)(str(file))
+    with DefaultScope.overwrite_default_scope('mmpretrain'):
+        (expected,) = ImageClassificationInferencer(config, checkpoints.classifier)(str(file))
     assert image['scores'] == pytest.approx(expected['pred_scores'].tolist(), abs=1e-4)
     assert image['label'] == ['cat', 'dog'][expected['pred_label']]
 
@@ -77,9 +80,8 @@ def test_bad_files_are_reported_and_the_rest_go_on(checkpoints, tmp_path, capsys
             main(['predict', checkpoints.detector, str(folder), str(tmp_path / 'gone'), '-o', str(folder / 'out')]) == 1
         )
     errors = capsys.readouterr().err
-    assert all(
-        name in errors for name in ('cut.png is', 'empty.jpg cannot', 'not.mp4 cannot', 'short.avi is', 'gone does')
-    )
+    for name in ('cut.png: is', 'empty.jpg: cannot', 'not.mp4: cannot', 'short.avi: is', 'gone does'):
+        assert name in errors
     images = json.loads((folder / 'out/predictions.json').read_text())['images']
     assert [each['file_name'] for each in images if 'video' not in each] == [
         'a/x.png',

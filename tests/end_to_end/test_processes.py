@@ -2,7 +2,6 @@
 
 import json
 import os
-import socket
 from pathlib import Path
 
 import pytest
@@ -19,6 +18,7 @@ from helpers import (
 )
 
 WITH_SPIES = dict(os.environ, PYTHONPATH=str(ROOT / 'tests'), OMP_NUM_THREADS='1')
+TWO_RANKS = '--launcher', 'pytorch', '--gpus', 2
 METHODS = pytest.mark.parametrize(
     ('make_config', 'package'), [(detection_config, 'mmdet'), (classification_config, 'mmpretrain')]
 )
@@ -34,12 +34,6 @@ def mim(command, package, config, folder, *options, hook=None, check=True):
     )
 
 
-def two_ranks():
-    with socket.socket() as free:
-        free.bind(('127.0.0.1', 0))
-        return '--launcher', 'pytorch', '--gpus', 2, '--port', free.getsockname()[1]
-
-
 def assert_disjoint_data_and_equal_weights(config):
     first, second = (torch.load(Path(config.work_dir, f'rank{rank}.pth')) for rank in (0, 1))
     assert first['images'] and not set(first['images']) & set(second['images'])
@@ -53,17 +47,17 @@ def test_damamba_with_a_rank_that_has_nothing_to_learn_from(tmp_path):
         backbone=dict(type='VMamba', arch=dict(width=8, depths=(1, 1, 1, 1)), out_indices=(1, 2, 3), with_cp=True)
     )
     config.model.ia_ssm.stages = [f'layers.{stage}.blocks' for stage in (1, 2, 3)]
-    mim('train', 'mmdet', config, tmp_path, *two_ranks(), '--amp', hook=dict(type='RankSpyHook', starve=1))
+    mim('train', 'mmdet', config, tmp_path, *TWO_RANKS, '--amp', hook=dict(type='RankSpyHook', starve=1))
     fed, starved = assert_disjoint_data_and_equal_weights(config)
     for term in ('loss_bbox', 'loss_instance_adv', 'loss_pseudo_cls'):
         assert fed['log'][term] > 0 == starved['log'][term]
-    mim('test', 'mmdet', config, tmp_path, '--checkpoint', last_checkpoint(config), *two_ranks())
+    mim('test', 'mmdet', config, tmp_path, '--checkpoint', last_checkpoint(config), *TWO_RANKS)
     assert json.loads(Path(config.work_dir, 'results.json').read_text())['test']['images'] == 8
 
 
 def test_the_teacher_and_selection_on_two_ranks(tmp_path):
     config = with_teacher(detection_config(tmp_path))
-    mim('train', 'mmdet', config, tmp_path, *two_ranks(), hook=dict(type='RankSpyHook'))
+    mim('train', 'mmdet', config, tmp_path, *TWO_RANKS, hook=dict(type='RankSpyHook'))
     assert all(rank['log']['loss_teacher_cls'] > 0 for rank in assert_disjoint_data_and_equal_weights(config))
     assert Path(config.work_dir, 'selected.pth').exists()
 
@@ -86,7 +80,7 @@ def test_dgmamba_with_checkpointing_and_accumulation(tmp_path, backbone):
         'mmpretrain',
         config,
         tmp_path,
-        *two_ranks(),
+        *TWO_RANKS,
         *['--amp'] * (backbone == 'resnet'),
         hook=dict(type='RankSpyHook'),
     )

@@ -94,6 +94,7 @@ def test_resuming_is_exact_and_no_label_of_the_target_matters(tmp_path):
     config = with_teacher(detection_config(tmp_path))
     config.model.objectives.teacher.update(burn_in=0.25, thresholds=(1e-6, 0.5))
     config.default_hooks.logger.interval = 1
+    config.visualizer.name = tmp_path.name  # mmengine shares one among the runs that give one name.
     expected, average, selected = train(config), saved(config), saved(config, 'selected.pth')
     assert expected['objectives.teacher.thresholds.detections'].any()
 

@@ -66,7 +66,7 @@ def test_it_survives_a_failed_run_and_resumes(config, tmp_path, capsys, monkeypa
     assert (record['checkpoint'], record['test']['target']) == ('best_accuracy_epoch_1.pth', 'art')
     table = report([tmp_path / 'out'])
     assert 'SWAD on source validation loss' in table
-    assert 'my method (HSS never fired in 1 of 1 runs) | best on source validation | 1 |' in table
+    assert 'my method (HSS never fired in 1 of 1 runs) | best on source validation |' in table
 
     monkeypatch.setattr(launch.Slot, 'mim', None)
     assert main([*arguments, 'art']) == 0

@@ -27,7 +27,7 @@ class PseudoLabelReport:
         else:
             print_log(
                 f'No pseudo labels in the last {self.interval} steps. This is normal while the detector is untrained. '
-                'If it lasts, lower the threshold for pseudo labels, or check that the target images show these classes.',
+                'If it lasts, lower their threshold, or check that the target images show these classes.',
                 'current',
                 logging.WARNING,
             )

@@ -40,7 +40,7 @@ class _SelfTraining(Objective):
         zero = step.content.new_zeros(())
         if not labels:
             return zero, zero, zero
-        terms = {
+        terms: dict[str, Any] = {
             name: sum(part.sum() for part in (value if isinstance(value, list) else [value]))
             for name, value in step.heads.loss(labels).items()
             if 'loss' in name
@@ -89,6 +89,8 @@ class Teacher(_SelfTraining):
         thresholds: The ``lowest`` and ``highest`` of ``ClassThresholds``.
         recall: Their ``recall`` at the end of the burn-in and at the end of the run. It grows as the teacher improves.
     """
+
+    average: Any
 
     def __init__(
         self,

@@ -42,6 +42,7 @@ class YOLOWorldHeadModule(YOLOv8HeadModule):
 
     def fold(self) -> None:
         """For inference: each last convolution gives the class logits itself, and no embedding is made."""
+        contrast: Any
         for branch, contrast in zip(self.cls_preds, self.cls_contrasts, strict=False):
             conv, text = fuse_conv_bn_eval(branch[-1], contrast.norm), self.text() * contrast.logit_scale.exp()
             conv.weight = nn.Parameter((text @ conv.weight.flatten(1))[..., None, None])
