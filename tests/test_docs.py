@@ -4,8 +4,9 @@ import re
 import shlex
 from pathlib import Path
 
+import cv2
 import pytest
-from helpers import ROOT, make_coco, make_runner, make_tree, write
+from helpers import ROOT, make_coco, make_runner, make_tree, save_image, write
 from mmengine import Config
 from mmengine.registry import MODELS
 
@@ -29,6 +30,24 @@ def test_links_and_paths(page):
 def test_the_scan_example():
     exec(examples('scan.md')[0], variables := {})
     assert variables['y'].isfinite().all()
+
+
+@pytest.mark.xdist_group('trained')
+def test_the_commands_on_a_checkpoint(checkpoints, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for name in ('day', 'night'):
+        make_coco(Path(name), 3)
+        write(f'work_dirs/{name}/best.pth', Path(checkpoints.detector).read_bytes())
+    Path('configs').symlink_to(ROOT / 'configs')
+    writer = cv2.VideoWriter('clip.mp4', cv2.VideoWriter.fourcc(*'mp4v'), 10, (64, 48))
+    writer.write(cv2.imread(save_image('night.jpg')))
+    writer.release()
+    text = ''.join((ROOT / 'docs' / page).read_text() for page in ('deployment.md', 'inspecting.md'))
+    commands = re.findall(r'^    mmssm-da ((?:predict|plot|profile) .*)', text, re.MULTILINE)
+    lenient = [command + ' --score-threshold 0.01' * ('tsne' in command) for command in commands]
+    assert [main(shlex.split(command)) for command in lenient] == [0] * 5
+    exec(examples('deployment.md')[0], variables := {})
+    assert len(variables['outcome'].predictions['images']) == 4
 
 
 def test_the_own_data_commands_and_the_mixing_examples(tmp_path, monkeypatch):

@@ -9,15 +9,16 @@ import numpy as np
 import torch
 import torch.nn.functional as F
 from sklearn.manifold import TSNE
+from sklearn.preprocessing import StandardScaler
 from torch import Tensor
 from tqdm import tqdm
 
+from mmssm_da.deployment import probes
 from mmssm_da.deployment.outputs import detection_marks
 from mmssm_da.deployment.sources import find_sources, read_image
 from mmssm_da.deployment.trained import TrainedModel
 from mmssm_da.models.generalization.context import choose_donors, context_positions, move_context
 from mmssm_da.models.generalization.tokens import feature_tokens, patch_tokens
-from mmssm_da.visualization import probes
 from mmssm_da.visualization.figures import Panel, save_panels, save_scatters
 from mmssm_da.visualization.sheet import Tile, save_sheet
 
@@ -96,7 +97,8 @@ def _tsne(trained: TrainedModel, images: Sequence[_Image], output: Path) -> None
         domains += [image.domain] * len(labels)
     if len(classes) < 5:
         raise ValueError(f'There are only {len(classes)} points. Give more images, or lower --score-threshold.')
-    points = TSNE(perplexity=min(30, (len(classes) - 1) / 3), random_state=0).fit_transform(torch.cat(vectors).numpy())
+    features = StandardScaler().fit_transform(torch.cat(vectors).numpy())  # A detector's levels differ in scale.
+    points = TSNE(perplexity=min(30, (len(classes) - 1) / 3), random_state=0).fit_transform(features)
     save_scatters(points, {'By class' if labelled else 'By predicted class': classes, 'By domain': domains}, output)
 
 
@@ -112,7 +114,7 @@ def _maps(
         before, after, change = [first], [first._replace(title='')], [first._replace(title='')]
         for name, pair in probes.block_maps(trained, seen).items():
             heats = [_similarity(each, place, seen.picture.shape) if place else each.norm(dim=2) for each in pair]
-            limits = min(heat.min().item() for heat in heats), max(heat.max().item() for heat in heats)
+            limits = (-0.5, 1.0) if place else None
             for row, when, heat in ((before, 'before', heats[0]), (after, 'after', heats[1])):
                 row.append(Panel(f'{name}, {when}', seen.picture, heat.numpy(), limits, place))
             if not place and pair[0].shape == pair[1].shape:
@@ -120,13 +122,18 @@ def _maps(
                 title = f'what it adds ({added.norm() / pair[0].norm():.0%})'
                 change.append(Panel(title, seen.picture, added.norm(dim=2).numpy()))
         rows += [before, after, change] if len(change) == len(before) else [before, after]
-    save_panels(rows, output, 'Cosine similarity to the marked point' if similarity else 'Norm of the features')
+    save_panels(
+        rows,
+        output,
+        'Cosine similarity to the marked point' if similarity else 'Norm of the features, each map on its own scale',
+    )
 
 
 def _similarity(features: Tensor, place: tuple[float, float], size: Sequence[int]) -> Tensor:
     row, column = (
         min(int(place[1 - axis] / size[axis] * features.shape[axis]), features.shape[axis] - 1) for axis in (0, 1)
     )
+    features = features - features.mean((0, 1))  # What all positions share would make them all alike.
     return F.cosine_similarity(features, features[row, column], dim=2)
 
 

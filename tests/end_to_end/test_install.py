@@ -7,7 +7,7 @@ import sysconfig
 import venv
 
 import pytest
-from helpers import ROOT, python, write
+from helpers import ROOT, python, save_image, write
 
 CONFIG = """\
 _base_ = 'mmssm_da::damamba/demo.py'
@@ -60,3 +60,13 @@ def test_install(tmp_path, checkout, way):
     run('-m', 'mim', 'train', 'mmdet', 'mine.py')
     run('-m', 'mim', 'test', 'mmdet', 'mine.py', '--checkpoint', 'work_dirs/mine/epoch_1.pth')
     assert json.loads((work / 'work_dirs/mine/results.json').read_text())['test']['images'] == 8
+    if way == 'wheel':
+        run(
+            tmp_path / 'env/bin/mmssm-da',
+            'predict',
+            'work_dirs/mine/selected.pth',
+            save_image(work / 'x.png'),
+            '-o',
+            '.',
+        )
+        assert (work / 'drawn/x.png.jpg').exists()

@@ -8,13 +8,15 @@ from typing import Any, NamedTuple
 import mmcv
 import numpy as np
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 from torchvision.ops import roi_align
 
-from mmssm_da.deployment.trained import TrainedModel
 from mmssm_da.models.generalization.grad_cam import grad_cam
 from mmssm_da.models.generalization.refiner import PatchRefiner
 from mmssm_da.models.generalization.tokens import feature_tokens
+
+from .trained import TrainedModel
 
 _STAGE = re.compile(r'layers\.\d\.blocks|(timm_model\.)?(layer|stage|stages\.)\d')
 
@@ -79,30 +81,38 @@ def refiner_of(trained: TrainedModel) -> PatchRefiner:
 
 
 def explain(trained: TrainedModel, seen: View) -> tuple[str, Tensor]:
-    """The highest score in words, and its Grad-CAM. For a detector, that is on the backbone's last map but one."""
-    model, inputs = trained.model, seen.inputs.clone().requires_grad_()
-    if not trained.detects:
-        refiner = refiner_of(trained)
-        with refiner.tapped(model) as taps:
-            logits = model(inputs)
-        activation, scores = refiner.activation(taps), logits.softmax(1)
+    """The highest score in words, and its Grad-CAM."""
+    inputs = seen.inputs.clone().requires_grad_()
+    scores, cam = (_explain_box if trained.detects else _explain_class)(trained, inputs, seen)
+    return f'{trained.classes[scores.argmax()]} {scores.max().item():.2f}', cam.detach().cpu()
+
+
+def _explain_class(trained: TrainedModel, inputs: Tensor, seen: View) -> tuple[Tensor, Tensor]:
+    refiner = refiner_of(trained)
+    with refiner.tapped(trained.model) as taps:
+        logits = trained.model(inputs)
+    return logits[0].softmax(0), grad_cam(refiner.activation(taps), logits, logits.argmax(1), inputs.shape[2:])[0]
+
+
+def _explain_box(trained: TrainedModel, inputs: Tensor, seen: View) -> tuple[Tensor, Tensor]:
+    """On the backbone's maps, with each position's own gradient: its mean over the image would not single out a box."""
+    model, maps = trained.model, list[Tensor]()
+    with model.backbone.register_forward_hook(lambda _, __, output: maps.extend(output)):
+        features = model.extract_feat(inputs)
+    if hasattr(model, 'roi_head'):
+        regions = model.roi_head.forward(features, _proposals(model, features, seen), [seen.sample])[0]
+        logits = (regions if isinstance(regions, Tensor) else regions[0]).log_softmax(1)[:, :-1].amax(0)
+        scores = logits.exp()
     else:
-        maps: list[Tensor] = []
-        with model.backbone.register_forward_hook(lambda _, __, output: maps.extend(output)):
-            features = model.extract_feat(inputs)
-        if hasattr(model, 'roi_head'):
-            logits = model.roi_head.forward(features, _proposals(model, features, seen), [seen.sample])[0]
-            scores = logits.softmax(1)[:, :-1]
-            best = int(scores.amax(1).argmax())
-            logits, scores = logits[best : best + 1, :-1], scores[best : best + 1]
-        else:
-            levels = (level.unflatten(1, (-1, len(trained.classes))) for level in model.bbox_head(features)[0])
-            logits = torch.stack([level.amax((1, 3, 4)) for level in levels]).amax(0)
-            scores = logits.sigmoid()
-        activation = maps[max(len(maps) - 2, 0)]
-    label = logits.argmax(1)
-    cam = grad_cam(activation, logits, label, inputs.shape[2:])[0].cpu()
-    return f'{trained.classes[label]} {scores.max().item():.2f}', cam
+        levels = (level[0].unflatten(0, (-1, len(trained.classes))) for level in model.bbox_head(features)[0])
+        logits = torch.stack([level.amax((0, 2, 3)) for level in levels]).amax(0)
+        scores = logits.sigmoid()
+    gradients = torch.autograd.grad(logits.max(), maps, materialize_grads=True)
+    cams = (
+        (x - x.mean((2, 3), keepdim=True)).mul(g).sum(1, keepdim=True).relu()
+        for x, g in zip(maps, gradients, strict=True)
+    )
+    return scores, torch.stack([F.interpolate(cam, maps[0].shape[2:], mode='bilinear')[0, 0] for cam in cams]).sum(0)
 
 
 @torch.no_grad()
