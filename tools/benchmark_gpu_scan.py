@@ -10,6 +10,7 @@ import contextlib
 import json
 import os
 import statistics
+import sys
 from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import Any
@@ -104,8 +105,8 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument('--tune', action='store_true', help="time the neighbours of the kernels' settings instead")
     args = parser.parse_args()
-    if not GPU:
-        os.environ['TRITON_INTERPRET'] = '1'
+    if not GPU and 'TRITON_INTERPRET' not in os.environ:  # Triton has already read it, so start again.
+        os.execve(sys.executable, sys.orig_argv, os.environ | {'TRITON_INTERPRET': '1'})
     print(torch.cuda.get_device_name() if GPU else 'No GPU', torch.__version__)
     if args.tune:
         rows = tune([DAMAMBA[3], VMAMBA[0], VMAMBA[4]] if GPU else REHEARSAL[:1])

@@ -18,6 +18,7 @@ from benchmark_steps import make_step
 from mmdet.structures import DetDataSample
 from mmengine.config import Config
 from mmengine.hub import get_config
+from mmengine.logging import MMLogger
 from mmengine.registry import DefaultScope
 from tabulate import tabulate
 from torch import nn
@@ -104,6 +105,7 @@ def fast_mode() -> Rows:
     config = get_config('mmyolo::yolov8/yolov8_l_syncbn_fast_8xb16-500e_coco.py')
     config.model.bbox_head.head_module.num_classes = config.model.train_cfg.assigner.num_classes = 8
     stock, model = build(config), build(ours('damamba/c2f'))
+    stock.bbox_head.test_cfg.score_thr = model.bbox_head.test_cfg.score_thr = 0.3  # As in `predict`.
     folded, fast = copy.deepcopy(model), copy.deepcopy(model)
     accelerate(folded, bf16=False)
     accelerate(fast)
@@ -177,6 +179,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument('--only', nargs='+', choices=parts, default=parts)
     keep_freed_memory()
+    MMLogger.get_current_instance().setLevel('WARNING')
     for name in parser.parse_args().only:
         print(tabulate(parts[name](), 'keys', 'github', floatfmt='.0f'), end='\n\n', flush=True)
 

@@ -1,4 +1,4 @@
-"""Gather what `gpu_check.py --kit` needs on an offline machine: this package, OpenMMLab, and the golden cases.
+"""Gather what `gpu_check.py --kit` needs on an offline machine: OpenMMLab's wheels and the golden cases.
 
 That machine should have Python 3.12, torch 2.11, torchvision, timm, Triton, Numba, OpenCV, pytest with xdist,
 hypothesis, and the usual scientific packages.
@@ -39,7 +39,6 @@ def main() -> None:
     target = ['--only-binary=:all:', f'--python-version={args.python_version}', *platforms]
     pins = [f'{name}=={version(name)}' for name in PACKAGES]
     subprocess.run([*pip, 'download', '--no-deps', *target, '-d', args.output, *pins], check=True)
-    subprocess.run([*pip, 'wheel', '--no-deps', '--no-build-isolation', '-w', args.output, ROOT], check=True)
     if args.mamba_ssm:
         shutil.copy(args.mamba_ssm, args.output)
     size = sum(path.stat().st_size for path in args.output.rglob('*') if path.is_file())

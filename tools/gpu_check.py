@@ -16,6 +16,8 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
+import torch
+
 ROOT = Path(__file__).resolve().parents[1]
 PRECISIONS = {
     'fp32': {'type': 'OptimWrapper'},
@@ -43,6 +45,7 @@ def install(kit: Path, folder: Path) -> None:
     subprocess.run([*pip, *kit.glob('*.whl')], check=True)  # type: ignore[list-item]
     (folder / 'sitecustomize.py').write_text('import mmssm_da_compat\n')
     os.environ.update(PYTHONPATH=str(folder), MMSSM_DA_GOLDEN=str(kit.resolve() / 'golden'))
+    subprocess.run([*pip, '--no-build-isolation', ROOT], check=True)  # type: ignore[list-item]
 
 
 def run_part(name: str, commands: list[list[Any]], output: Path, deadline: float) -> dict[str, Any]:
@@ -101,7 +104,7 @@ def main() -> int:
         } | {
             f'{package} {precision}': short_run(package, precision, Path(temporary))
             for package in _SHORT
-            for precision in PRECISIONS
+            for precision in list(PRECISIONS)[: 2 + torch.cuda.is_available()]  # mmengine has no fp16 on CPU.
         }
         alone: dict[str, Any] = {
             'scan benchmark': [['tools/benchmark_gpu_scan.py']],

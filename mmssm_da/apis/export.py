@@ -63,7 +63,8 @@ def _trace(graph: Any, trained: TrainedModel) -> onnx.ModelProto:
         example = _random_batch(trained, 2, *nominal_size(trained.steps))['inputs']
     with torch.no_grad():
         folded(example)  # An unsupported head says so here, and not from deep inside the tracer.
-    logging.getLogger('torch.onnx').setLevel(logging.ERROR)
+    for noisy in ('torch.onnx', 'onnxscript'):
+        logging.getLogger(noisy).setLevel(logging.ERROR)
     with exportable_scan() as translations, warnings.catch_warnings(), torch.no_grad():
         warnings.simplefilter('ignore')
         try:

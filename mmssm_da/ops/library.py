@@ -10,6 +10,9 @@ from torch.utils.flop_counter import register_flop_formula
 
 from .problem import Problem, Solver, expect_shape
 
+if torch.__version__ < '2.6':  # An install beside an existing OpenMMLab does not check this.
+    raise ImportError(f'mmssm_da needs torch 2.6 or later, but {torch.__version__} is installed.')
+
 _PROBLEM = (
     'Tensor u, Tensor delta, Tensor A, Tensor B, Tensor C, Tensor D, Tensor delta_bias, Tensor? z, '
     'Tensor? step_weight, SymInt width, bool softplus, float alpha, bool hard'

@@ -71,7 +71,7 @@ def test_each_form_of_the_scan(state, hss):
     with exportable_scan() as table, torch.no_grad():
         options = dict(custom_translation_table=table, opset_version=OPSET, optimize=False, input_names=['x'])
         model = torch.onnx.export(mixer, (pixels,), dynamo=True, **options).model_proto
-    assert [node.op_type for node in model.graph.node].count('Scan') == 1
+    assert [node.op_type for node in model.graph.node].count('Scan') == 1 + bool(state == 1 or hss)
     (output,) = onnxruntime.InferenceSession(model.SerializeToString()).run(None, {'x': pixels.numpy()})
     assert relative_error(output, mixer(pixels)) < 1e-4
     assert hss is None or 0 < mixer.suppressed < 1

@@ -77,7 +77,9 @@ class DualPipeline(nn.Module):
             for pipeline in self.pipelines.values():
                 context = pipeline(context)
         else:
-            reduced = _project_joined(self.reduce, pixels, prompt).chunk(len(self.pipelines), dim=-1)
+            # A product for each pipeline, so that neither input has to be copied to be contiguous.
+            halves = (each.chunk(len(self.pipelines)) for each in (self.reduce.weight, self.reduce.bias))
+            reduced = (_project_joined(*half, pixels, prompt) for half in zip(*halves, strict=True))
             context = torch.cat([pipeline(x) for pipeline, x in zip(self.pipelines.values(), reduced, strict=True)], -1)
         return features + self.restore(context).permute(0, 3, 1, 2)
 
@@ -118,13 +120,13 @@ class OASSM(DualPipeline):
         return self.similarity(pixels), self.project_prototypes(self.prototypes())
 
 
-def _project_joined(linear: nn.Linear, pixels: Tensor, prompt: Prompt | None) -> Tensor:
+def _project_joined(weight: Tensor, bias: Tensor, pixels: Tensor, prompt: Prompt | None) -> Tensor:
     """``linear(cat([pixels, prompt]))``, at half the cost: the prompt's K rows are projected, not its pixels."""
     if prompt is None:
-        return linear(pixels)
-    for_pixels, for_prompt = linear.weight.chunk(2, dim=1)
+        return pixel_linear(pixels, weight, bias)
+    for_pixels, for_prompt = weight.chunk(2, dim=1)
     coefficients, rows = prompt
-    from_prompt = F.linear(coefficients, F.linear(rows, for_prompt).T, linear.bias)
+    from_prompt = F.linear(coefficients, F.linear(rows, for_prompt).T, bias)
     return (
         pixel_linear(pixels, for_pixels, from_prompt)
         if from_prompt.ndim == 1
@@ -147,5 +149,5 @@ class _LocalContext(nn.Module):
             self.depthwise, self.norm = fuse_conv_bn_eval(self.depthwise, self.norm), nn.Identity()
 
     def forward(self, pixels: Tensor) -> Tensor:
-        features = F.silu(self.norm(self.depthwise(pixels.contiguous().permute(0, 3, 1, 2))))
+        features = F.silu(self.norm(self.depthwise(pixels.permute(0, 3, 1, 2))))
         return self.pointwise(features.permute(0, 2, 3, 1))

@@ -66,8 +66,9 @@ class Mamba(nn.Module):
     def _causal_conv(self, signal: Tensor) -> Tensor:
         """Convolve as an image one pixel wide, since only 2-D convolutions can stay channels-last."""
         conv = self.conv1d
-        padded = F.pad(signal, (0, 0, conv.kernel_size[0] - 1, 0))[:, None].permute(0, 3, 1, 2)
-        return F.conv2d(padded, conv.weight[:, :, None], conv.bias, groups=conv.groups).squeeze(2).mT
+        image, padding = signal[:, None].permute(0, 3, 1, 2), (0, conv.kernel_size[0] - 1)
+        both_sides = F.conv2d(image, conv.weight[:, :, None], conv.bias, padding=padding, groups=conv.groups)
+        return both_sides.squeeze(2).mT[:, : signal.shape[1]]
 
 
 class ImageMamba(nn.Module):
