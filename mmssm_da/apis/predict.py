@@ -1,7 +1,6 @@
 """``mmssm-da predict``: a checkpoint on images, folders and videos."""
 
 import contextlib
-import os
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -9,9 +8,11 @@ from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import cv2
 import numpy as np
 from tqdm import tqdm
 
+from mmssm_da.datasets.record import bad_file
 from mmssm_da.deployment.fast import accelerate
 from mmssm_da.deployment.outputs import Predictions, VideoWriter, save_picture
 from mmssm_da.deployment.sources import Source, Video, find_sources, read_image
@@ -34,7 +35,7 @@ class Outcome(NamedTuple):
 
     def __str__(self) -> str:
         boxes = f' with {len(self.predictions["annotations"])} boxes' if 'annotations' in self.predictions else ''
-        problems = f' {len(self.problems)} inputs could not be read.' * self.failed
+        problems = f' {len(self.problems)} files could not be read or drawn.' * self.failed
         return f'Wrote {self.path}: {len(self.predictions["images"])} images{boxes}.{problems}'
 
 
@@ -80,12 +81,13 @@ def predict(
         progress = stack.enter_context(tqdm(desc='Predict', total=len(sources), unit='image'))
 
         def complain(problem: object) -> None:
-            outcome.problems.append(str(problem))
-            progress.write(str(problem), progress.fp)
+            if problem is not None:
+                outcome.problems.append(str(problem))
+                progress.write(str(problem), progress.fp)
 
         for complaint in complaints:
             complain(complaint)
-        videos = stack.enter_context(contextlib.ExitStack())
+        videos = stack.enter_context(contextlib.closing(VideoWriter()))
         readers, painter = stack.enter_context(ThreadPoolExecutor(2)), stack.enter_context(ThreadPoolExecutor(1))
         jobs = _jobs(sources, trained, output / 'drawn', videos, progress, complain)
         painting: deque[Future] = deque()
@@ -96,11 +98,11 @@ def predict(
                 if draw:
                     painting.append(painter.submit(picture.draw, picture.image, marks))
             while len(painting) > _AHEAD:
-                painting.popleft().result()
+                complain(painting.popleft().exception())
             progress.update(len(batch))
         predictions.save(outcome.path)
         for future in painting:
-            future.result()
+            complain(future.exception())
     return outcome
 
 
@@ -108,14 +110,17 @@ def _jobs(
     sources: Sequence[Source],
     trained: TrainedModel,
     folder: Path,
-    videos: contextlib.ExitStack,
+    videos: VideoWriter,
     progress: tqdm,
     complain: Callable[[object], None],
 ) -> Iterator[Callable[[], _Picture]]:
     def prepare(fields: dict[str, Any], image: np.ndarray | str, draw: Callable[..., None]) -> _Picture:
         pixels = read_image(image) if isinstance(image, str) else image
         size = {'width': pixels.shape[1], 'height': pixels.shape[0]}
-        return _Picture(fields | size, pixels, trained.prepare(pixels), draw)
+        try:
+            return _Picture(fields | size, pixels, trained.prepare(pixels), draw)
+        except cv2.error:
+            raise bad_file(fields['file_name'], f'is too thin to resize: {size["width"]} x {size["height"]}.') from None
 
     taken = {source.name for source in sources}
     for source in sources:
@@ -130,10 +135,10 @@ def _jobs(
         try:
             video = Video(source.path)
             progress.total = (progress.total or 0) + max(video.length - 1, 0)
-            writer = videos.enter_context(contextlib.closing(VideoWriter(folder / name, video.rate)))
+            write = partial(videos.write, path=folder / name, rate=video.rate)
             for number, frame in enumerate(video):
-                fields = {'file_name': f'{os.path.splitext(source.name)[0]}/frame_{number:06d}.jpg'}
-                yield partial(prepare, fields | {'video': source.name, 'frame': number}, frame, writer.write)
+                fields = {'file_name': f'{source.name}/frame_{number:06d}.jpg'}
+                yield partial(prepare, fields | {'video': source.name, 'frame': number}, frame, write)
         except ValueError as error:
             complain(error)
 

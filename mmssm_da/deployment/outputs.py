@@ -62,23 +62,27 @@ def drawn(image: np.ndarray, marks: Sequence[Mark]) -> Image.Image:
 
 
 def save_picture(image: np.ndarray, marks: Sequence[Mark], path: Path) -> None:
-    path.parent.mkdir(parents=True, exist_ok=True)
-    drawn(image, marks).save(path, 'JPEG', quality=90)
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        drawn(image, marks).save(path, 'JPEG', quality=90)
+    except OSError as error:
+        raise OSError(f'{path} cannot be written: {error}') from None
 
 
 class VideoWriter:
-    def __init__(self, path: Path, rate: float) -> None:
-        self.path, self.rate, self.writer = path, rate, None
+    """Writes videos one after another."""
 
-    def write(self, image: np.ndarray, marks: Sequence[Mark]) -> None:
-        if self.writer is None:
-            self.path.parent.mkdir(parents=True, exist_ok=True)
-            codec = cv2.VideoWriter.fourcc(*'mp4v')
-            self.writer = cv2.VideoWriter(str(self.path.absolute()), codec, self.rate, image.shape[1::-1])
-        if not self.writer.isOpened():  # type: ignore[attr-defined]
-            raise OSError(f'{self.path} cannot be written as a video.')
-        self.writer.write(cv2.cvtColor(np.asarray(drawn(image, marks)), cv2.COLOR_RGB2BGR))  # type: ignore[attr-defined]
+    def __init__(self) -> None:
+        self.path: Path | None = None
+        self.writer = cv2.VideoWriter()
+
+    def write(self, image: np.ndarray, marks: Sequence[Mark], path: Path, rate: float) -> None:
+        if path != self.path:
+            self.path = path
+            path.parent.mkdir(parents=True, exist_ok=True)
+            if not self.writer.open(str(path.absolute()), cv2.VideoWriter.fourcc(*'mp4v'), rate, image.shape[1::-1]):
+                raise OSError(f'{path} cannot be written as a video.')
+        self.writer.write(cv2.cvtColor(np.asarray(drawn(image, marks)), cv2.COLOR_RGB2BGR))
 
     def close(self) -> None:
-        if self.writer is not None:
-            self.writer.release()
+        self.writer.release()

@@ -56,6 +56,8 @@ class Video:
     """Iterates over BGR frames."""
 
     def __init__(self, path: str) -> None:
+        if path.encode(errors='replace').decode() != path:  # OpenCV would crash.
+            raise bad_file(ascii(path), 'has a name that is not valid UTF-8. Rename it.')
         self.path, self.capture = path, cv2.VideoCapture(path)
         self.rate = self.capture.get(cv2.CAP_PROP_FPS) or 25.0
         self.length = max(int(self.capture.get(cv2.CAP_PROP_FRAME_COUNT)), 0)

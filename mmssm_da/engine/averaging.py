@@ -59,7 +59,10 @@ class AveragingHook(EMAHook):
         names = [
             name
             for name, module in self.src_model.train().named_modules()
-            if isinstance(module, _BatchNorm) and module.training and not name.startswith('roi_head.')
+            if hasattr(self.average, 'run_heads')
+            and isinstance(module, _BatchNorm)
+            and module.training
+            and not name.startswith('roi_head.')
         ]
         self.norms = [self.average.get_submodule(name) for name in names]
         for name in names:

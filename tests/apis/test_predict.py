@@ -72,6 +72,7 @@ def test_bad_files_are_reported_and_the_rest_go_on(checkpoints, tmp_path, capsys
         save_image(folder / name)
     write(folder / 'a/cut.png', (folder / 'a/x.png').read_bytes()[:200])
     write(folder / 'a/empty.jpg', '')
+    save_image(folder / 'a/thin.png', (5000, 1))
     write(folder / 'a/not.mp4', 'text')
     whole = save_video(folder / 'b/clip.avi', 12).read_bytes()
     write(folder / 'b/short.avi', whole[: len(whole) * 2 // 3])
@@ -80,7 +81,7 @@ def test_bad_files_are_reported_and_the_rest_go_on(checkpoints, tmp_path, capsys
             main(['predict', checkpoints.detector, str(folder), str(tmp_path / 'gone'), '-o', str(folder / 'out')]) == 1
         )
     errors = capsys.readouterr().err
-    for name in ('cut.png: is', 'empty.jpg: cannot', 'not.mp4: cannot', 'short.avi: is', 'gone does'):
+    for name in ('cut.png: is', 'empty.jpg: cannot', 'not.mp4: cannot', 'short.avi: is', 'gone does', 'thin.png: is'):
         assert name in errors
     images = json.loads((folder / 'out/predictions.json').read_text())['images']
     assert [each['file_name'] for each in images if 'video' not in each] == [

@@ -79,7 +79,7 @@ class DualPipeline(nn.Module):
         else:
             # A product for each pipeline, so that neither input has to be copied to be contiguous.
             halves = (each.chunk(len(self.pipelines)) for each in (self.reduce.weight, self.reduce.bias))
-            reduced = (_project_joined(*half, pixels, prompt) for half in zip(*halves, strict=True))
+            reduced = (_project_joined(weight, bias, pixels, prompt) for weight, bias in zip(*halves, strict=True))
             context = torch.cat([pipeline(x) for pipeline, x in zip(self.pipelines.values(), reduced, strict=True)], -1)
         return features + self.restore(context).permute(0, 3, 1, 2)
 
