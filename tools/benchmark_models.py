@@ -20,13 +20,14 @@ from mmengine.config import Config
 from mmengine.hub import get_config
 from mmengine.logging import MMLogger
 from mmengine.registry import DefaultScope
+from selection_study import ap50, detect, labels_of, load
 from tabulate import tabulate
 from torch import nn
 from torch.overrides import TorchFunctionMode
 
 from mmssm_da.apis.export import export
 from mmssm_da.deployment.fast import accelerate
-from mmssm_da.deployment.trained import build_for_inference
+from mmssm_da.deployment.trained import TrainedModel, build_for_inference
 from mmssm_da.engine.memory import keep_freed_memory
 from mmssm_da.measuring import median_seconds, peak_bytes
 from mmssm_da.mixing import read_config
@@ -174,14 +175,25 @@ def pixels() -> Rows:
             yield {'Config': name, 'Input': f'{height} × {2 * height}'} | {k: x / megapixels for k, x in costs.items()}
 
 
+def accuracy(checkpoint: Path) -> Rows:
+    trained, images = TrainedModel(checkpoint, 'cpu'), load('art_test')
+    accelerate(fast := copy.deepcopy(trained.model))
+    for mode, model in (('fp32', trained.model), ('fast', fast)):
+        yield {'Mode': mode, 'AP50': ap50(detect(trained, model, images), labels_of(images), len(trained.classes))}
+
+
 def main() -> None:
     parts = {part.__name__: part for part in (modules, fast_mode, onnx, pixels)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument('--only', nargs='+', choices=parts, default=parts)
+    parser.add_argument(
+        '--accuracy', type=Path, metavar='CHECKPOINT', help='instead, score a Photo-Art model in both modes'
+    )
     keep_freed_memory()
     MMLogger.get_current_instance().setLevel('WARNING')
-    for name in parser.parse_args().only:
-        print(tabulate(parts[name](), 'keys', 'github', floatfmt='.0f'), end='\n\n', flush=True)
+    args = parser.parse_args()
+    for rows in [accuracy(args.accuracy)] if args.accuracy else (parts[name]() for name in args.only):
+        print(tabulate(rows, 'keys', 'github', floatfmt='.2f' if args.accuracy else '.0f'), end='\n\n', flush=True)
 
 
 if __name__ == '__main__':

@@ -103,7 +103,7 @@ def _complete(run: Run, folder: Path, records: Path, slot: Slot) -> None:
             for path, checkpoint in tests.items():
                 results = identity | slot.test(run.package, config, folder, checkpoint)
                 results['checkpoint'] = Path(results['checkpoint']).name
-                write_atomically(path, json.dumps(results, ensure_ascii=False).encode() + b'\n')
+                write_atomically(path, run.portable(json.dumps(results)).encode() + b'\n')
     except Timeout:
         raise BlockingIOError(f'Another sweep is working in {folder}.') from None
 

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -38,9 +39,13 @@ class Run(NamedTuple):
     def fingerprint(self) -> str:
         """Equal for runs with equal settings, wherever their data lies."""
         text = json.dumps(_essential(self.config.to_dict()), sort_keys=True, default=str)
-        if root := self.config.get('data_root'):
-            text = text.replace(json.dumps(f'{root}/')[:-1], '"')
-        return hashlib.sha256(text.encode()).hexdigest()[:16]
+        return hashlib.sha256(self.portable(text).encode()).hexdigest()[:16]
+
+    def portable(self, json_text: str) -> str:
+        """Make paths relative to the data root, so that runs from several machines can share a table."""
+        root = self.config.get('data_root')
+        prefix = json.dumps(f'{root}/')[1:-1]
+        return re.sub('(?<=[" ])' + re.escape(prefix), '', json_text) if root else json_text
 
 
 def plan(configs: Sequence[Path], targets: Sequence[str], seeds: Sequence[int], options: Sequence[str]) -> list[Run]:

@@ -36,6 +36,7 @@ def test_the_plan(config):
 
 def test_moving_the_data_or_changing_the_workers_is_the_same_run(monkeypatch):
     (here,) = plan([CONFIGS / 'damamba/c2f.py'], [], [0], [])
+    assert here.portable('"data/a and data/b, not metadata/c"') == '"a and b, not metadata/c"'
     monkeypatch.setenv('MMSSM_DA_DATA', '/elsewhere')
     assert (
         plan([CONFIGS / 'damamba/c2f.py'], [], [0], ['train_dataloader.num_workers=1'])[0].fingerprint
