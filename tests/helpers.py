@@ -178,7 +178,7 @@ def classification_config(folder, **overrides):
             custom_hooks=[dict(config.refining, start=0)],
             optim_wrapper=dict(type='OptimWrapper'),
             train_cfg=dict(max_epochs=2),
-            train_dataloader=dict(batch_size=4, sampler=dict(epoch_size=8)),
+            train_dataloader=dict(batch_size=4, num_workers=0, sampler=dict(epoch_size=8)),
         )
     )
     config.merge_from_dict(overrides)

@@ -58,6 +58,13 @@ def test_the_own_data_commands_and_the_mixing_examples(tmp_path, monkeypatch):
     commands = re.findall(r'^    mmssm-da (.*)', (ROOT / 'docs/own_data.md').read_text(), re.MULTILINE)
     assert [main(shlex.split(command)) for command in commands] == [0] * 4
 
+    taught = write('taught.py', Path('night.py').read_text() + examples('../README.md')[0])
+    assert list(MODELS.build(Config.fromfile(taught).model | {'oa_ssm': None}).objectives) == [
+        'image',
+        'instance',
+        'teacher',
+    ]
+
     model, data = examples('mixing.md')
     config = Config.fromfile(write('mixed.py', model.replace('mmssm_da::damamba/c2f.py', 'night.py')))
     assert MODELS.build(config.model).classes == ['car', 'person']

@@ -1,10 +1,12 @@
 """What DA-Mamba's modules cost, the fast mode beside stock YOLOv8-L, ONNX Runtime, and growth with the pixels.
 
-Every model has random weights. The two sides of each ratio take turns in one process.
+Every model has random weights. The two sides of each ratio take turns in one run.
 """
 
 import argparse
 import copy
+import functools
+import multiprocessing
 import tempfile
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -101,43 +103,54 @@ def modules() -> Rows:
         }
 
 
-@torch.no_grad()
-def fast_mode() -> Rows:
+@functools.cache
+def noise(size: tuple[int, int]) -> torch.Tensor:
+    return torch.randint(256, (3, *size), dtype=torch.uint8)
+
+
+@functools.cache
+def stock_yolov8() -> Any:
+    MMLogger.get_current_instance().setLevel('WARNING')
     config = get_config('mmyolo::yolov8/yolov8_l_syncbn_fast_8xb16-500e_coco.py')
     config.model.bbox_head.head_module.num_classes = config.model.train_cfg.assigner.num_classes = 8
-    stock, model = build(config), build(ours('damamba/c2f'))
-    stock.bbox_head.test_cfg.score_thr = model.bbox_head.test_cfg.score_thr = 0.3  # As in `predict`.
+    return build(config)
+
+
+@torch.no_grad()
+def end_to_end(model: Any, size: tuple[int, int], bf16: bool = False) -> None:
+    """From 8-bit pixels to boxes above `predict`'s threshold. With no model, it runs the stock one."""
+    model = model or stock_yolov8()
+    model.bbox_head.test_cfg.score_thr = 0.3
+    image = noise(size)
+    sample = DetDataSample(metainfo={'ori_shape': size, 'img_shape': size, 'scale_factor': (1, 1)})
+    data = model.data_preprocessor({'inputs': [image], 'data_samples': [sample]})
+    with torch.autocast('cpu', enabled=bf16):
+        outputs = model(data['inputs'])
+    floats = [[level.float() for level in output] for output in outputs]
+    model.bbox_head.predict_by_feat(*floats, batch_img_metas=[sample.metainfo])
+
+
+def fast_mode() -> Rows:
+    model = build(ours('damamba/c2f'))
+    for contrast in model.bbox_head.head_module.cls_contrasts:
+        contrast.logit_scale.fill_(-5)  # Like the stock model's, its random scores then give NMS nothing to do.
     folded, fast = copy.deepcopy(model), copy.deepcopy(model)
     accelerate(folded, bf16=False)
     accelerate(fast)
-
-    def end_to_end(model: Any, image: torch.Tensor, bf16: bool = False) -> object:
-        sample = DetDataSample(
-            metainfo={'ori_shape': image.shape[1:], 'img_shape': image.shape[1:], 'scale_factor': (1, 1)}
-        )
-        data = model.data_preprocessor({'inputs': [image], 'data_samples': [sample]})
-        with torch.autocast('cpu', enabled=bf16):
-            outputs = model(data['inputs'])
-        floats = [[level.float() for level in output] for output in outputs]
-        return model.bbox_head.predict_by_feat(*floats, batch_img_metas=[sample.metainfo])
-
-    for height, width in ((SIDE, SIDE), (SIDE, 2 * SIDE)):
-        image = torch.randint(256, (3, height, width), dtype=torch.uint8)
-        jobs = {
-            'Stock YOLOv8-L, as it runs by default': partial(end_to_end, stock, image),
-            'Stock YOLOv8-L under bf16 autocast': partial(end_to_end, stock, image, True),
-            'DA-Mamba-L as `mim test` runs it': partial(end_to_end, model, image),
-            'DA-Mamba-L, fast mode in fp32': partial(end_to_end, folded, image),
-            'DA-Mamba-L, fast mode': partial(end_to_end, fast, image),
-        }
-        seconds = median_seconds(list(jobs.values()), SECONDS / 2, least=5)
-        for name, time in zip(jobs, seconds, strict=True):
-            yield {
-                'Input': f'{height} × {width}',
-                'Model': name,
-                'ms': 1e3 * time,
-                'Speed': f'{seconds[0] / time:.2f}×',
+    # `keep_freed_memory` is ours and cannot be undone, so the default needs a process of its own.
+    with multiprocessing.get_context('spawn').Pool(1) as untouched:
+        for size in ((SIDE, SIDE), (SIDE, 2 * SIDE)):
+            jobs: dict[str, Any] = {
+                'Stock YOLOv8-L, as it runs by default': partial(untouched.apply, end_to_end, (None, size)),
+                'Stock, with our allocator setting': partial(end_to_end, None, size),
+                'Stock, with that and bf16 autocast': partial(end_to_end, None, size, True),
+                'DA-Mamba-L, fast mode in fp32': partial(end_to_end, folded, size),
+                'DA-Mamba-L, fast mode': partial(end_to_end, fast, size),
             }
+            seconds = median_seconds(list(jobs.values()), SECONDS / 2, least=7)
+            for name, time in zip(jobs, seconds, strict=True):
+                speed = f'{seconds[0] / time:.2f}×'
+                yield {'Input': '{} × {}'.format(*size), 'Model': name, 'ms': 1e3 * time, 'Speed': speed}
 
 
 def onnx() -> Rows:

@@ -13,7 +13,7 @@ model = dict(
     head=dict(in_channels=256),
 )
 custom_hooks = [dict(_base_.refining, cam_layer='backbone.layers.2.blocks')]  # The last map is only 2 x 2.
-train_dataloader = dict(num_workers=0)
+train_dataloader = dict(num_workers=1)
 val_dataloader = dict(num_workers=0)
 test_dataloader = dict(num_workers=0)
 train_cfg = dict(max_epochs=10)
