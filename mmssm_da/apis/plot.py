@@ -98,7 +98,8 @@ def _tsne(trained: TrainedModel, images: Sequence[_Image], output: Path) -> None
     if len(classes) < 5:
         raise ValueError(f'There are only {len(classes)} points. Give more images, or lower --score-threshold.')
     features = StandardScaler().fit_transform(torch.cat(vectors).numpy())  # A detector's levels differ in scale.
-    points = TSNE(perplexity=min(30, (len(classes) - 1) / 3), random_state=0).fit_transform(features)
+    # The default start, from PCA, is not a number if all features are alike, and scikit-learn then crashes.
+    points = TSNE(perplexity=min(30, (len(classes) - 1) / 3), init='random', random_state=0).fit_transform(features)
     save_scatters(points, {'By class' if labelled else 'By predicted class': classes, 'By domain': domains}, output)
 
 
