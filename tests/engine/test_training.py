@@ -96,10 +96,12 @@ def test_resuming_in_the_middle_of_an_epoch(tmp_path, monkeypatch, loop):
     )
     config.train_cfg, loaded, get = loop, [], DetectionDataset.__getitem__
     train_until(config, 4, interrupt, KeyboardInterrupt)
-    monkeypatch.setattr(DetectionDataset, '__getitem__', lambda self, index: loaded.append(index) or get(self, index))
+    monkeypatch.setattr(
+        DetectionDataset, '__getitem__', lambda self, i: loaded.append(not self.test_mode) or get(self, i)
+    )
     config.resume = True
     resumed = train(config)
-    assert len(loaded) == 5 * 4
+    assert sum(loaded) == 5 * 4
     config.resume = False
     assert same_weights(resumed, train(config))
 
@@ -111,7 +113,11 @@ def test_a_full_disk_leaves_the_previous_checkpoint_whole(make_config, tmp_path,
 
     config = make_config(tmp_path, default_hooks=dict(checkpoint=dict(max_keep_ckpts=1)))
     train_until(
-        config, 6, lambda _: monkeypatch.setattr(LocalBackend, 'put', put), OSError, r'No space left.*epoch_2\.pth'
+        config,
+        6,
+        lambda _: monkeypatch.setattr(LocalBackend, 'put', put),
+        OSError,
+        r'No space left.*(epoch_2|selected)\.pth',
     )
     assert Path(last_checkpoint(config)).name == 'epoch_1.pth'
     assert all(torch.load(file)['meta']['epoch'] == 1 for file in Path(config.work_dir).glob('*.pth'))
