@@ -22,6 +22,7 @@ ROOT = Path(__file__).parents[1]
 CONFIGS = ROOT / 'configs'
 SHARED = Path(os.environ.get('MMSSM_DA_SHARED', ROOT.parent / 'shared'))
 NARROW = (0.0625, 0.33, 1024)
+FAINT = (64, 192)  # A barely trained detector amplifies louder noise until its scores saturate.
 NARROW_VMAMBA = dict(width=16, depths=(1, 1, 1, 1), ssm_ratio=1, drop_path_rate=0.1)
 
 
@@ -29,6 +30,12 @@ def relative_error(actual, expected):
     actual, expected = (torch.as_tensor(x).detach().cpu().double() for x in (actual, expected))
     assert actual.shape == expected.shape
     return ((actual - expected).norm() / expected.norm().clamp(min=1e-30)).item()
+
+
+def same_boxes(actual, expected, pixels):
+    """In any order, since rounding may swap two close scores."""
+    near = torch.cdist(actual, expected, p=torch.inf) <= pixels
+    return len(actual) == len(expected) and near.any(0).all() and near.any(1).all()
 
 
 def unpack(pack, folder):
@@ -40,10 +47,10 @@ def unpack(pack, folder):
     return folder / pack
 
 
-def save_image(path, size=(64, 48), seed=0, **options):
+def save_image(path, size=(64, 48), seed=0, levels=(0, 256), **options):
     path = Path(path)
     path.parent.mkdir(parents=True, exist_ok=True)
-    pixels = np.random.RandomState(seed).randint(0, 256, (size[1], size[0], 3), np.uint8)
+    pixels = np.random.RandomState(seed).randint(*levels, (size[1], size[0], 3), np.uint8)
     Image.fromarray(pixels).save(path, **options)
     return path
 

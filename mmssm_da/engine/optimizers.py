@@ -3,8 +3,17 @@
 from typing import Any
 
 from mmengine.optim import DefaultOptimWrapperConstructor
-from mmengine.registry import OPTIM_WRAPPER_CONSTRUCTORS
+from mmengine.registry import OPTIM_WRAPPER_CONSTRUCTORS, OPTIMIZERS
 from torch import nn
+from torch.optim import Optimizer
+
+
+@OPTIMIZERS.register_module(name='TimmMuon')
+def timm_muon(params: Any, **options: Any) -> Optimizer:
+    """timm's Muon. Unlike torch's it takes a whole model, and gives AdamW whatever is not a matrix."""
+    from timm.optim import Muon
+
+    return Muon(params, **options)
 
 
 @OPTIM_WRAPPER_CONSTRUCTORS.register_module()

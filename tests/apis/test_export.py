@@ -7,7 +7,7 @@ import onnx
 import onnxruntime
 import pytest
 import torch
-from helpers import NARROW_VMAMBA, ROOT, randomise_zeros, relative_error, save_image
+from helpers import FAINT, NARROW_VMAMBA, ROOT, randomise_zeros, relative_error, same_boxes, save_image
 from mmengine import Config
 from mmengine.registry import DefaultScope
 
@@ -35,14 +35,14 @@ def test_final_boxes_on_non_square_files_by_the_manuals_example(checkpoints, tmp
 
     example = re.search(r'```python\n(import json.*?)```', (ROOT / 'docs/deployment.md').read_text(), re.DOTALL)[1]
     for size in ((200, 90), (30, 120)):
-        save_image('night.jpg', size)
+        save_image('night.jpg', size, levels=FAINT)
         expected = predict(checkpoints.detector, 'night.jpg', 'out', 0.02, fp32=True).predictions['annotations']
         exec(example, found := {})
         boxes = torch.tensor(found['boxes']).clamp(min=0).minimum(torch.tensor(size * 2))
         boxes[:, 2:] -= boxes[:, :2].clone()
         seen = (boxes[:, 2:] > 0).all(1)
         assert seen.sum() == len(expected) > 0
-        assert torch.allclose(boxes[seen].float(), torch.tensor([each['bbox'] for each in expected]), atol=0.1)
+        assert same_boxes(boxes[seen].float(), torch.tensor([each['bbox'] for each in expected]), 0.1)
         assert found['scores'][seen.numpy()] == pytest.approx([each['score'] for each in expected], abs=1e-4)
 
 

@@ -9,7 +9,7 @@ import cv2
 import numpy as np
 import pytest
 import torch
-from helpers import CONFIGS, detector, randomise_zeros, relative_error, save_image, write
+from helpers import CONFIGS, FAINT, detector, randomise_zeros, relative_error, same_boxes, save_image, write
 from mmdet.apis import DetInferencer
 from mmengine import Config
 from mmengine.registry import DefaultScope
@@ -41,7 +41,8 @@ def save_video(path, frames):
 
 
 def test_boxes_are_those_of_mmdet_in_a_coco_file(checkpoints, tmp_path):
-    files = [save_image(tmp_path / f'in/{i}.png', size, i) for i, size in enumerate([(200, 90), (50, 120), (64, 48)])]
+    sizes = [(200, 90), (50, 120), (150, 130)]
+    files = [save_image(tmp_path / f'in/{i}.png', size, i, FAINT) for i, size in enumerate(sizes)]
     predict(checkpoints.detector, tmp_path / 'in', tmp_path / 'out', score_threshold=0.02, fp32=True)
     coco, inferencer = COCO(tmp_path / 'out/predictions.json'), DetInferencer(weights=checkpoints.detector)
     assert [each['name'] for each in coco.cats.values()] == ['voiture à $2']
@@ -52,7 +53,8 @@ def test_boxes_are_those_of_mmdet_in_a_coco_file(checkpoints, tmp_path):
         assert (image['file_name'], image['width'], image['height']) == (file.name, *Image.open(file).size)
         assert len(found) == len(expected) > 0
         boxes = torch.tensor([each['bbox'] for each in found])
-        assert torch.allclose(torch.cat([boxes[:, :2], boxes[:, :2] + boxes[:, 2:]], 1), expected.bboxes, atol=0.05)
+        assert expected.scores.max() < 0.99  # Saturated scores tie, and then rounding chooses the boxes.
+        assert same_boxes(torch.cat([boxes[:, :2], boxes[:, :2] + boxes[:, 2:]], 1), expected.bboxes, 0.05)
         assert Image.open(tmp_path / f'out/drawn/{file.name}.jpg').size == Image.open(file).size
 
 

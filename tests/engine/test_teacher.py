@@ -25,6 +25,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 from mmssm_da.engine import selection
 from mmssm_da.engine.checkpoints import chosen_checkpoint
+from mmssm_da.models.adaptation.prototypes import ClassPrototypes
 from mmssm_da.models.adaptation.thresholds import ClassThresholds
 from mmssm_da.models.adaptation.views import StrongViews
 
@@ -50,6 +51,41 @@ def test_an_unsure_class_gets_a_lower_threshold_and_an_absent_one_the_floor():
     labels, scores = torch.tensor([0, 0, 1, 1, 2]), torch.tensor([0.95, 0.3, 0.355, 0.05, 0.03])
     thresholds.update(torch.tensor([0, 1, 2]), 3, labels, scores, 3)
     assert thresholds(0.8).tolist() == pytest.approx([0.7, 0.35, 0.15])
+
+
+def relabelled(prototypes, truth, guesses, score=0.6):
+    """Each image has one object, right of a blank half. A style that all channels share is louder than its class."""
+    count = len(truth)
+    objects = 2 * torch.eye(16)[truth] + 0.3 * torch.randn(count, 16) + 1.5 * torch.randn(count, 1)
+    maps = torch.cat([torch.zeros(count, 16, 2, 2), objects[..., None, None].expand(-1, -1, 2, 2)], 3)
+    boxes, scores = torch.tensor([[40.0, 8, 56, 24]] * 2), torch.tensor([score, 0.1])
+    found = [InstanceData(bboxes=boxes, scores=scores.clone(), labels=guess.repeat(2)) for guess in guesses]
+    prototypes([maps], 64, found, 0.15, 0.02)
+    assert [(each.labels[1], each.scores[1]) for each in found] == [(guess, scores[1]) for guess in guesses]
+    return torch.stack([each.labels[0] for each in found])
+
+
+def test_prototypes_mend_scattered_mistakes_and_keep_a_new_class():
+    prototypes, truth = ClassPrototypes(4, [16], 40.0), torch.arange(300) % 3
+    guesses = torch.where(torch.rand(300) < 0.3, (truth + 1) % 3, truth)
+    assert torch.equal(relabelled(prototypes, truth, guesses), guesses)  # They know nothing yet.
+    assert (relabelled(prototypes, truth, guesses) == truth).float().mean() > 0.9
+    for _ in range(3):
+        assert relabelled(prototypes, torch.tensor([3]), torch.tensor([3])) == 3
+    mass = prototypes.mass.clone()
+    assert torch.equal(relabelled(prototypes, truth, guesses, score=0.12), guesses)
+    assert torch.equal(prototypes.mass, mass)
+
+
+def test_prototypes_survive_features_that_never_vary():
+    prototypes = ClassPrototypes(2, [8], 40.0)
+    for value in (0.0, 0.0, 1e4, 1e4):
+        found = InstanceData(
+            bboxes=torch.tensor([[0.0, 0, 8, 8]]), scores=torch.tensor([0.9]), labels=torch.tensor([1])
+        )
+        prototypes([torch.full((1, 8, 2, 2), value)], 16, [found], 0.15, 0.02)
+        assert found.labels == 1
+        assert 0.5 < found.scores < 1
 
 
 def test_the_divergence_is_zero_from_itself_and_ignores_padding():
@@ -97,6 +133,7 @@ def test_resuming_is_exact_and_no_label_of_the_target_matters(tmp_path):
     config.visualizer.name = tmp_path.name  # mmengine shares one among the runs that give one name.
     expected, average, selected = train(config), saved(config), saved(config, 'selected.pth')
     assert expected['objectives.teacher.thresholds.detections'].any()
+    assert expected['objectives.teacher.prototypes.mass'].any()
 
     events = EventAccumulator(str(next(Path(config.work_dir).glob('*/vis_data')))).Reload()
     assert {'loss_teacher_soft', 'image_domain_acc', 'label_free_score'} <= set(events.Tags()['scalars'])

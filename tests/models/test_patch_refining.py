@@ -155,6 +155,20 @@ def test_dci_alone_leaves_the_other_images_and_picks_by_confidence():
         assert (seen[-1] != images).flatten(1).any(1).nonzero().tolist() == [[expected]]
 
 
+def test_by_default_the_shuffle_does_not_give_the_label_away():
+    model, (images, samples), seen = classifier('vmamba').eval(), batch(), []
+    relabelled = [copy.deepcopy(each).set_gt_label((each.gt_label + 1) % 2) for each in samples]
+    model.backbone.register_forward_pre_hook(lambda _, inputs: seen.append(inputs[0]))
+    for options, leaks in (({}, False), ({'explain': 'label'}, True)):
+        for labelled in (samples, relabelled):
+            torch.manual_seed(0)
+            PatchRefiner(None, 'backbone.layers.1.blocks', dci=False, **options).loss(
+                model, model.loss, images, labelled
+            )
+        assert not torch.equal(seen[-1], images)
+        assert torch.equal(seen[-1], seen[-3]) != leaks
+
+
 def test_a_frozen_backbone_can_be_probed():
     model = classifier('resnet')
     model.backbone.requires_grad_(False)

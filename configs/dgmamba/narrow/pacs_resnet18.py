@@ -7,4 +7,4 @@ model = dict(
 )
 custom_hooks = []
 train_dataloader = dict(sampler=dict(epoch_size=100 * 16))
-train_cfg = dict(max_epochs=6)
+optim_wrapper = dict(optimizer=dict(type='AdamW', lr=7e-4, fused=True))

@@ -12,6 +12,7 @@ from torchvision.ops import nms
 
 from .heads import Labels, Losses
 from .objectives import Layout, Objective, Step
+from .prototypes import ClassPrototypes
 from .report import PseudoLabelReport
 from .thresholds import ClassThresholds
 
@@ -88,6 +89,7 @@ class Teacher(_SelfTraining):
         burn_in: The fraction of the run before it begins. It reaches full strength a twentieth of the run later.
         thresholds: The ``lowest`` and ``highest`` of ``ClassThresholds``.
         recall: Their ``recall`` at the end of the burn-in and at the end of the run. It grows as the teacher improves.
+        prototypes: The ``sharpness`` of ``ClassPrototypes`` on the backbone's last two maps. 0 turns them off.
     """
 
     average: Any
@@ -102,9 +104,14 @@ class Teacher(_SelfTraining):
         thresholds: tuple[float, float] = (0.15, 0.7),
         recall: tuple[float, float] = (0.5, 1.0),
         uncertain: float = 0.02,
+        prototypes: float = 40.0,
     ) -> None:
         super().__init__(layout, uncertain)
-        self.thresholds = ClassThresholds(len(layout.classes), *thresholds)
+        if prototypes < 0:
+            raise ValueError(f'Teacher needs prototypes >= 0, but has {prototypes}.')
+        classes, channels = len(layout.classes), layout.image_channels[-2:]
+        self.prototypes = ClassPrototypes(classes, channels, prototypes) if prototypes and classes > 1 else None
+        self.thresholds = ClassThresholds(classes, *thresholds)
         if not (0 <= burn_in < 1 and 0 < uncertain <= thresholds[0]):
             raise ValueError(
                 f'Teacher needs 0 <= burn_in < 1 and 0 < uncertain <= thresholds[0], but has {burn_in} and {uncertain}.'
@@ -130,8 +137,10 @@ class Teacher(_SelfTraining):
         if step.unlabelled and self.strength:
             with torch.no_grad():
                 samples = [step.heads.samples[image] for image in step.unlabelled]
-                teacher = self.average.eval().run_heads(step.weak[step.unlabelled], samples)[1]
+                maps, teacher = self.average.eval().run_heads(step.weak[step.unlabelled], samples)
                 found = teacher.detect(range(len(samples)), self.uncertain)
+                if self.prototypes:
+                    self.prototypes(maps[-2:], step.weak.shape[3], found, self.thresholds.lowest, self.uncertain)
                 sure = self._choose(step, found, thresholds)
             classes, boxes, count = self.teach(step, found, sure)
             soft = step.heads.divergence(teacher, step.unlabelled, step.content[step.unlabelled])

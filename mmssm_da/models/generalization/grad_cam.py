@@ -12,7 +12,7 @@ _SCALE = 256.0
 
 
 def grad_cam(activation: Tensor, logits: Tensor, labels: Tensor, image_size: Sequence[int]) -> Tensor:
-    """(B, rows, columns): how much each position of ``activation`` raises its image's true logit.
+    """(B, rows, columns): how much each position of ``activation`` raises its image's logit for ``labels``.
 
     There is no ReLU, which would only tie the lowest positions. No parameter's gradient is touched.
     """

@@ -35,6 +35,8 @@ class PatchRefiner:
         dci_ratio: The fraction of the batch that takes a donor's context.
         recipients: 'confident' (the paper) or 'unconfident' (the released code).
         donors: 'other_domain' (the paper) or 'any' (the released code).
+        explain: The class that Grad-CAM explains: the 'prediction', or the 'label' (the released code).
+            A model can learn to read the label from which patches were moved.
         patch_size: The side of a patch, when input pixels are edited.
     """
 
@@ -47,9 +49,14 @@ class PatchRefiner:
     recipients: str = 'confident'
     donors: str = 'other_domain'
     patch_size: int = 16
+    explain: str = 'prediction'
 
     def __post_init__(self) -> None:
-        for name, choices in (('recipients', ('confident', 'unconfident')), ('donors', ('other_domain', 'any'))):
+        for name, choices in (
+            ('recipients', ('confident', 'unconfident')),
+            ('donors', ('other_domain', 'any')),
+            ('explain', ('prediction', 'label')),
+        ):
             if getattr(self, name) not in choices:
                 raise ValueError(f'{name} must be {choices[0]!r} or {choices[1]!r}, not {getattr(self, name)!r}.')
         if not (0 <= self.context_ratio <= 1 and 0 <= self.dci_ratio <= 1):
@@ -78,8 +85,9 @@ class PatchRefiner:
         with _non_reentrant_checkpoints():
             with self.tapped(model) as taps:
                 clean = plain_loss(images, samples)
+            explained = labels if self.explain == 'label' else taps['logits'].argmax(1)
             with _buffers_kept(model):
-                cam = grad_cam(self.activation(taps), taps['logits'], labels, size)
+                cam = grad_cam(self.activation(taps), taps['logits'], explained, size)
             donors = self._donors(taps['logits'].detach().float(), labels, samples)
 
             def refine(tokens: Tokens) -> Any:
