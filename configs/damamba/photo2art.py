@@ -12,7 +12,12 @@ classes = [
 side = 128
 
 # Every arm has the teacher's augmentation and averaging, so that a gain is the method's.
-model = dict(classes=classes, strong_views=dict(), test_cfg=dict(nms_pre=1000, max_per_img=100))
+model = dict(
+    classes=classes,
+    strong_views=dict(),
+    objectives=dict(image=dict(reversal=1.0), instance=dict(reversal=1.0)),
+    test_cfg=dict(nms_pre=1000, max_per_img=100),
+)
 default_hooks = dict(averaging=dict(always=True))
 
 train_pipeline = [

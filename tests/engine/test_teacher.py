@@ -53,22 +53,24 @@ def test_an_unsure_class_gets_a_lower_threshold_and_an_absent_one_the_floor():
     assert thresholds(0.8).tolist() == pytest.approx([0.7, 0.35, 0.15])
 
 
-def relabelled(prototypes, truth, guesses, score=0.6):
+def relabelled(prototypes, truth, guesses, score=0.6, signal=2.0):
     """Each image has one object, right of a blank half. A style that all channels share is louder than its class."""
     count = len(truth)
-    objects = 2 * torch.eye(16)[truth] + 0.3 * torch.randn(count, 16) + 1.5 * torch.randn(count, 1)
+    objects = signal * torch.eye(16)[truth] + 0.3 * torch.randn(count, 16) + 1.5 * torch.randn(count, 1)
     maps = torch.cat([torch.zeros(count, 16, 2, 2), objects[..., None, None].expand(-1, -1, 2, 2)], 3)
     boxes, scores = torch.tensor([[40.0, 8, 56, 24]] * 2), torch.tensor([score, 0.1])
     found = [InstanceData(bboxes=boxes, scores=scores.clone(), labels=guess.repeat(2)) for guess in guesses]
-    prototypes([maps], 64, found, 0.15, 0.02)
+    prototypes([maps], 64, found)
     assert [(each.labels[1], each.scores[1]) for each in found] == [(guess, scores[1]) for guess in guesses]
     return torch.stack([each.labels[0] for each in found])
 
 
 def test_prototypes_mend_scattered_mistakes_and_keep_a_new_class():
-    prototypes, truth = ClassPrototypes(4, [16], 40.0), torch.arange(300) % 3
+    prototypes, truth = ClassPrototypes(4, [16], (0.15, 0.7), 40.0), torch.arange(300) % 3
     guesses = torch.where(torch.rand(300) < 0.3, (truth + 1) % 3, truth)
-    assert torch.equal(relabelled(prototypes, truth, guesses), guesses)  # They know nothing yet.
+    for _ in range(2):  # Nothing vouches for them yet.
+        assert torch.equal(relabelled(prototypes, truth, guesses), guesses)
+    relabelled(prototypes, truth[:30], truth[:30], score=0.9)
     assert (relabelled(prototypes, truth, guesses) == truth).float().mean() > 0.9
     for _ in range(3):
         assert relabelled(prototypes, torch.tensor([3]), torch.tensor([3])) == 3
@@ -77,14 +79,21 @@ def test_prototypes_mend_scattered_mistakes_and_keep_a_new_class():
     assert torch.equal(prototypes.mass, mass)
 
 
+def test_prototypes_keep_quiet_where_features_do_not_cluster_by_class():
+    prototypes, truth = ClassPrototypes(4, [16], (0.15, 0.7), 40.0), torch.arange(300) % 3
+    for _ in range(3):
+        assert torch.equal(relabelled(prototypes, truth, truth, score=0.9, signal=0.3), truth)
+    assert 0.4 < prototypes.agreement < 0.9
+
+
 def test_prototypes_survive_features_that_never_vary():
-    prototypes = ClassPrototypes(2, [8], 40.0)
+    prototypes = ClassPrototypes(2, [8], (0.15, 0.7), 40.0)
     for value in (0.0, 0.0, 1e4, 1e4):
         found = InstanceData(
-            bboxes=torch.tensor([[0.0, 0, 8, 8]]), scores=torch.tensor([0.9]), labels=torch.tensor([1])
+            bboxes=torch.tensor([[0.0, 0, 8, 8]]), scores=torch.tensor([0.9]), labels=torch.tensor([0])
         )
-        prototypes([torch.full((1, 8, 2, 2), value)], 16, [found], 0.15, 0.02)
-        assert found.labels == 1
+        prototypes([torch.full((1, 8, 2, 2), value)], 16, [found])
+        assert found.labels == 0
         assert 0.5 < found.scores < 1
 
 

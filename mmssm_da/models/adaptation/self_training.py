@@ -110,7 +110,9 @@ class Teacher(_SelfTraining):
         if prototypes < 0:
             raise ValueError(f'Teacher needs prototypes >= 0, but has {prototypes}.')
         classes, channels = len(layout.classes), layout.image_channels[-2:]
-        self.prototypes = ClassPrototypes(classes, channels, prototypes) if prototypes and classes > 1 else None
+        self.prototypes = (
+            ClassPrototypes(classes, channels, thresholds, prototypes) if prototypes and classes > 1 else None
+        )
         self.thresholds = ClassThresholds(classes, *thresholds)
         if not (0 <= burn_in < 1 and 0 < uncertain <= thresholds[0]):
             raise ValueError(
@@ -140,12 +142,14 @@ class Teacher(_SelfTraining):
                 maps, teacher = self.average.eval().run_heads(step.weak[step.unlabelled], samples)
                 found = teacher.detect(range(len(samples)), self.uncertain)
                 if self.prototypes:
-                    self.prototypes(maps[-2:], step.weak.shape[3], found, self.thresholds.lowest, self.uncertain)
+                    self.prototypes(maps[-2:], step.weak.shape[3], found)
                 sure = self._choose(step, found, thresholds)
             classes, boxes, count = self.teach(step, found, sure)
             soft = step.heads.divergence(teacher, step.unlabelled, step.content[step.unlabelled])
         terms = zip(self.weights.items(), (classes, boxes, soft), strict=True)
         losses = {f'loss_teacher_{name}': self.strength * weight * term for (name, weight), term in terms}
+        if self.prototypes:
+            losses['prototype_agreement'] = self.prototypes.agreement
         return losses | {'teacher_pseudo_labels': count, 'teacher_threshold': thresholds.mean()}
 
     def _choose(self, step: Step, found: Sequence[InstanceData], thresholds: Tensor) -> list[Tensor]:
