@@ -1,6 +1,7 @@
 """A second opinion on the class of each detection, from the other objects of the target."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 import torch.nn.functional as F
@@ -29,6 +30,7 @@ class ClassPrototypes(nn.Module):
         memory: The number of images over which the statistics fade.
     """
 
+    levels: Any
     mass: Tensor  # (classes,): how many objects each prototype rests on
     votes: Tensor  # (2, classes): twice the sure detections that both give to the class, and those that each does
 
