@@ -9,7 +9,7 @@ del _base_.train_dataloader.dataset.pipeline[2]  # A digit must not be flipped.
 work_dir = 'work_dirs/dgmamba_demo'
 target_domain = 'fog'
 data = dict(_delete_=True, type='DigitDomains')
-model = dict(head=dict(num_classes=10))
+model = dict(backbone=dict(hss=dict(alpha=0.25)), head=dict(num_classes=10))
 custom_hooks = [dict(_base_.refining, cam_layer='backbone.layers.1.blocks', start=200)]
-optim_wrapper = dict(type='OptimWrapper', optimizer=dict(lr=2e-3))
+optim_wrapper = dict(type='OptimWrapper', optimizer=dict(type='AdamW', lr=2e-3, fused=True))
 train_cfg = dict(max_epochs=4)
