@@ -49,8 +49,9 @@ def make_parser() -> argparse.ArgumentParser:
     )
     new.add_argument(
         '--model',
-        choices=['s', 'm', 'l', 'x', 'resnet18'],
-        help="the detector: a size of YOLO-World, or ResNet-18; default: 'l' if there is a GPU, else 'resnet18'",
+        choices=['s', 'm', 'l', 'x', 'resnet18', 'rtmdet'],
+        help="a size of YOLO-World, or another detector; default: 'rtmdet' without mmyolo, 'l' with a GPU, "
+        "or else 'resnet18'",
     )
     new.add_argument('--force', action='store_true', help='replace the output if it exists')
     new.add_argument('-o', '--output', required=True, type=Path, metavar='CONFIG.py')
@@ -120,6 +121,9 @@ def main(argv: Sequence[str] | None = None) -> int:
         result = getattr(importlib.import_module(f'.apis.{name}', __package__), name)(**arguments)
     except (ValueError, OSError) as error:
         print(f'mmssm-da: {error}', file=sys.stderr)
+        return 1
+    except ModuleNotFoundError as error:  # An install with --no-deps may lack what one command needs.
+        print(f'mmssm-da: {error}. Install it with pip, as docs/install.md describes.', file=sys.stderr)
         return 1
     print(result)
     return int(getattr(result, 'failed', False))

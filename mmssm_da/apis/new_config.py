@@ -4,7 +4,7 @@ import os
 from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from mmengine.registry import DATASETS
@@ -14,6 +14,7 @@ from mmssm_da.datasets.cache import write_atomically
 from mmssm_da.datasets.discovery import find_reader
 from mmssm_da.datasets.images import find_files, subfolders
 from mmssm_da.datasets.record import Problem, bad_file, raise_if_fatal
+from mmssm_da.registry import YOLO_WORLD_OBSTACLE
 
 _DETECTION = """\
 # DA-Mamba on your images. Check them with `mmssm-da check-data`, then train with `mim train mmdet`.
@@ -37,13 +38,34 @@ val_dataloader, val_evaluator, val_cfg = test_dataloader, _base_.test_evaluator,
 default_hooks = dict(checkpoint=dict(save_best='coco_AP50', rule='greater'), results=dict(oracle={oracle}))
 """
 
-_YOLO_WORLD = """\
+_PRETRAINED = """\
 gentle = dict(reversal=0.1, ramp=500)
-model = dict(classes=classes, size={size!r}, objectives=dict(image=gentle, instance=gentle))
+model = dict(classes=classes, {option}, objectives=dict(image=gentle, instance=gentle))
 loading = dict(batch_size=4)  # 2 source + 2 target"""
 _RESNET18 = """\
 model = dict(classes=classes)
 loading = dict(batch_size=16, sampler=dict(epoch_size=2000))  # An epoch is 250 steps of 8 + 8 images."""
+
+
+class _Detector(NamedTuple):
+    title: str
+    base: str
+    recipe: str
+    size: int = 640
+
+
+_DETECTORS = {
+    **{
+        size: _Detector(f'YOLO-World {size.upper()}', 'street', _PRETRAINED.format(option=f'{size=}'))
+        for size in 'smlx'
+    },
+    'resnet18': _Detector('ResNet-18, which suits a CPU', 'resnet18', _RESNET18, 320),
+    'rtmdet': _Detector(
+        'RTMDet-tiny, which needs no mmyolo',
+        'rtmdet',
+        _PRETRAINED.format(option='bbox_head=dict(num_classes=len(classes))'),
+    ),
+}
 
 _CLASSIFICATION = """\
 # DGMamba on your images. Check them with `mmssm-da check-data`, then train with `mim train mmpretrain`.
@@ -101,6 +123,7 @@ def _detection(
     size: int | None,
     model: str | None,
 ) -> tuple[str, str]:
+    detector = _choose_detector(model)
     sources, vals = ([_labelled(folder, annotation_format) for folder in folders] for folders in (source, val))
     if not target:
         raise ValueError('Give the folder of images to adapt to with --target.')
@@ -114,12 +137,11 @@ def _detection(
     unlabelled = len(DetectionDataset(targets, classes, labelled=False).load_data_list())
     if vals:
         DetectionDataset(vals, classes, test_mode=True).full_init()  # Raises if it has other classes.
-    model = model or ('l' if torch.cuda.is_available() else 'resnet18')
     text = _DETECTION.format(
         classes=_literal(classes),
-        base='resnet18' if model == 'resnet18' else 'street',
-        recipe=_RESNET18 if model == 'resnet18' else _YOLO_WORLD.format(size=model),
-        size=size or (320 if model == 'resnet18' else 640),
+        base=detector.base,
+        recipe=detector.recipe,
+        size=size or detector.size,
         source=_literal(sources),
         target=_literal(targets),
         val=f'dict(reader={_literal(vals)})' if vals else "dict(reader=source, part='val')",
@@ -131,8 +153,15 @@ def _detection(
     )
     formats = ', '.join(reader['type'].removesuffix('Reader').upper() for reader in sources)
     summary = f'Source: {len(records)} images and {counts.total()} boxes of {len(classes)} classes, read as {formats}.'
-    name = 'ResNet-18, which suits a CPU' if model == 'resnet18' else f'YOLO-World {model.upper()}'
-    return text, f'{summary} Target: {unlabelled} images.\nModel: {name}; --model chooses another.'
+    return text, f'{summary} Target: {unlabelled} images.\nModel: {detector.title}; --model chooses another.'
+
+
+def _choose_detector(model: str | None) -> _Detector:
+    if not YOLO_WORLD_OBSTACLE:
+        return _DETECTORS[model or ('l' if torch.cuda.is_available() else 'resnet18')]
+    if model not in (None, 'rtmdet'):  # The ResNet-18 has YOLO-World's neck and head.
+        raise ValueError(f'--model {model} cannot train here, but --model rtmdet can. {YOLO_WORLD_OBSTACLE}')
+    return _DETECTORS['rtmdet']
 
 
 def _classification(root: Path, target: Sequence[Path], size: int) -> tuple[str, str]:

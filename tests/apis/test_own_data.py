@@ -2,12 +2,15 @@
 
 import json
 import shutil
+import sys
 from pathlib import Path
 
 import pytest
 import torch
 from helpers import NARROW, NARROW_VMAMBA, evaluate, make_coco, make_tree, python, save_image, train, voc_xml, write
 from mmengine import Config
+from mmengine.hub import get_config
+from mmengine.registry import MODELS, DefaultScope
 from PIL import Image
 
 from mmssm_da.cli import main
@@ -41,6 +44,30 @@ def test_with_no_target_labels_the_source_chooses_the_checkpoint(monkeypatch, ca
     results = train_and_test_elsewhere('night.py', monkeypatch, dict(backbone=dict(pretrained=False)))
     assert (results['training']['images'], results['test']['images']) == ([10, 5], 2)
     assert results['selection'].startswith('best on ') and results['selection'].endswith('boxes.json (val part)')
+
+
+def test_without_mmyolo_it_fine_tunes_a_stock_rtmdet(monkeypatch, capsys):
+    monkeypatch.setattr('mmssm_da.apis.new_config.YOLO_WORLD_OBSTACLE', 'No mmyolo.')
+    command = ['new-config', '--source', 'day', '--target', 'night', '--size', '64', '-o', 'night.py']
+    assert main([*command, '--model', 'resnet18']) == 1
+    assert 'but --model rtmdet can. No mmyolo.' in capsys.readouterr().err
+    assert main(command) == 0
+
+    with DefaultScope.overwrite_default_scope('mmdet'):
+        stock = MODELS.build(get_config('mmdet::rtmdet/rtmdet_tiny_8xb32-300e_coco.py').model)
+    published = Path('coco.pth').absolute()
+    torch.save({'state_dict': stock.state_dict() | {'data_preprocessor.mean': stock.data_preprocessor.mean}}, published)
+    results = train_and_test_elsewhere('night.py', monkeypatch, dict(pretrained=str(published)))
+    assert (results['training']['images'], results['test']['images']) == ([10, 5], 2)
+    trained = torch.load('work/epoch_1.pth')['state_dict']
+    assert torch.allclose(trained['backbone.stem.0.conv.weight'], stock.backbone.stem[0].conv.weight, atol=1e-3)
+
+
+def test_a_missing_package_gets_a_message(monkeypatch, capsys):
+    monkeypatch.delitem(sys.modules, 'mmssm_da.apis.export', raising=False)
+    monkeypatch.setitem(sys.modules, 'onnx', None)
+    assert main(['export', 'x.pth', '-o', 'x.onnx']) == 1
+    assert 'onnx' in capsys.readouterr().err
 
 
 def test_several_folders_odd_names_and_target_labels(monkeypatch):

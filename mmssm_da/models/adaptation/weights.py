@@ -11,6 +11,7 @@ from ..record import RECORD_KEY
 FINE_TUNE = 'To fine-tune from it with other classes, give it as model.pretrained, not as load_from.'
 _BLOCKS = ('ia_ssm.', 'oa_ssm.')
 _TRAINING_ONLY = 'objectives.'
+_SETTINGS = 'data_preprocessor.'  # Early mmengine saved the mean and std, which are the config's to give.
 
 
 def fit_weights(
@@ -26,7 +27,7 @@ def fit_weights(
     """
     own = {key: value for key, value in model.items() if key != RECORD_KEY}
     differing = {key for key, value in checkpoint.items() if key not in own or own[key].shape != value.shape}
-    skipped = {RECORD_KEY} | {key for key in differing if key.startswith(_TRAINING_ONLY)}
+    skipped = {RECORD_KEY} | {key for key in differing if key.startswith((_TRAINING_ONLY, _SETTINGS))}
     if new_classes is not None:
         resized = [key for key in sorted(differing & own.keys()) if _is_per_class(key, own[key], new_classes)]
         skipped |= {*resized, *(key for key in checkpoint if key.endswith('.vectors'))}
