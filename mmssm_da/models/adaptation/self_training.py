@@ -1,6 +1,6 @@
 """The objectives that teach a detector on unlabelled images: from its own detections, or from a teacher's."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import torch
@@ -10,6 +10,7 @@ from mmengine.structures import InstanceData
 from torch import Tensor
 from torchvision.ops import nms
 
+from .encoder import FrozenEncoder
 from .heads import Labels, Losses
 from .objectives import Layout, Objective, Step
 from .prototypes import ClassPrototypes
@@ -90,6 +91,7 @@ class Teacher(_SelfTraining):
         thresholds: The ``lowest`` and ``highest`` of ``ClassThresholds``.
         recall: Their ``recall`` at the end of the burn-in and at the end of the run. It grows as the teacher improves.
         prototypes: The ``sharpness`` of ``ClassPrototypes`` on the backbone's last two maps. 0 turns them off.
+        encoder: The fields of a ``FrozenEncoder``, whose map the prototypes then take instead.
     """
 
     average: Any
@@ -105,11 +107,16 @@ class Teacher(_SelfTraining):
         recall: tuple[float, float] = (0.5, 1.0),
         uncertain: float = 0.02,
         prototypes: float = 40.0,
+        encoder: Mapping[str, Any] | None = None,
     ) -> None:
         super().__init__(layout, uncertain)
         if prototypes < 0:
             raise ValueError(f'Teacher needs prototypes >= 0, but has {prototypes}.')
-        classes, channels = len(layout.classes), layout.image_channels[-2:]
+        classes = len(layout.classes)
+        if encoder is not None and not (prototypes and classes > 1):
+            raise ValueError('teacher.encoder serves the prototypes, which need two classes and prototypes > 0.')
+        self.encoder = None if encoder is None else FrozenEncoder(**encoder)
+        channels = [self.encoder.channels] if self.encoder else layout.image_channels[-2:]
         self.prototypes = (
             ClassPrototypes(classes, channels, thresholds, prototypes) if prototypes and classes > 1 else None
         )
@@ -131,6 +138,8 @@ class Teacher(_SelfTraining):
             raise ValueError(
                 "Teacher needs default_hooks=dict(averaging=dict(type='AveragingHook')), as in _base_/damamba.py."
             )
+        if self.encoder:  # At the first step, so that a failed download costs no training.
+            self.encoder.load(step.weak.device)
         done, steps = map(MessageHub.get_current_instance().get_info, ('iter', 'max_iters'))
         self.start, self.ramp = round(self.burn_in * steps), steps // 20
         progress = max(done - self.start, 0) / max(steps - self.start, 1)
@@ -139,10 +148,12 @@ class Teacher(_SelfTraining):
         if step.unlabelled and self.strength:
             with torch.no_grad():
                 samples = [step.heads.samples[image] for image in step.unlabelled]
-                maps, teacher = self.average.eval().run_heads(step.weak[step.unlabelled], samples)
+                images = step.weak[step.unlabelled]
+                maps, teacher = self.average.eval().run_heads(images, samples)
                 found = teacher.detect(range(len(samples)), self.uncertain)
                 if self.prototypes:
-                    self.prototypes(maps[-2:], step.weak.shape[3], found)
+                    maps = [self.encoder(images, self.average.data_preprocessor)] if self.encoder else maps[-2:]
+                    self.prototypes(maps, images.shape[3], found)
                 sure = self._choose(step, found, thresholds)
             classes, boxes, count = self.teach(step, found, sure)
             soft = step.heads.divergence(teacher, step.unlabelled, step.content[step.unlabelled])

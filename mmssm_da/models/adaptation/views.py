@@ -8,6 +8,11 @@ from torch import Tensor, nn
 from torchvision.transforms import v2
 
 
+def unit_scale(preprocessor: nn.Module) -> tuple[Tensor | float, Tensor | float]:
+    """The mean and the std by which ``preprocessor`` normalises, for pixels from 0 to 1."""
+    return getattr(preprocessor, 'mean', 0.0) / 255, getattr(preprocessor, 'std', 1.0) / 255
+
+
 @dataclass
 class StrongViews:
     """Colour, blur and erasing, on the model's device.
@@ -41,7 +46,7 @@ class StrongViews:
     @torch.no_grad()
     def __call__(self, images: Tensor, content: Sequence[Sequence[float]], preprocessor: nn.Module) -> Tensor:
         """``images`` are normalised by ``preprocessor``. Only each one's ``content`` box is changed."""
-        mean, std = getattr(preprocessor, 'mean', 0.0) / 255, getattr(preprocessor, 'std', 1.0) / 255
+        mean, std = unit_scale(preprocessor)
         strong = images.clone()
         with torch.autocast(images.device.type, enabled=False):
             for image, box in enumerate(content):

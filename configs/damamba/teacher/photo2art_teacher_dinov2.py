@@ -1,0 +1,3 @@
+_base_ = './photo2art_teacher.py'
+
+model = dict(objectives=dict(teacher=dict(encoder=dict(zoom=1.3))))
