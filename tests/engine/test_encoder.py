@@ -17,6 +17,8 @@ from mmdet.models import DetDataPreprocessor
 from safetensors.torch import save_file
 
 from mmssm_da.models.adaptation.encoder import FrozenEncoder
+from mmssm_da.models.adaptation.objectives import Layout
+from mmssm_da.models.adaptation.self_training import Teacher
 
 
 @pytest.fixture
@@ -52,6 +54,12 @@ def test_its_cells_stay_square_and_it_draws_no_random_number(tiny):
 def test_bad_settings_are_named(settings):
     with pytest.raises(ValueError, match=f'teacher.encoder.{next(iter(settings))}'):
         FrozenEncoder(**settings)
+
+
+@pytest.mark.parametrize(('classes', 'prototypes'), [(['car'], 40), (['car', 'bus'], 0)])
+def test_it_is_refused_where_it_would_do_nothing(classes, prototypes):
+    with pytest.raises(ValueError, match='serves the prototypes'):
+        Teacher(Layout(classes, [8, 8], [8]), prototypes=prototypes, encoder={})
 
 
 def test_it_resumes_exactly_and_only_training_needs_its_weights(tiny, tmp_path):
