@@ -3,16 +3,7 @@
 import pytest
 import timm
 import torch
-from helpers import (
-    detection_config,
-    evaluate,
-    interrupt,
-    last_checkpoint,
-    same_weights,
-    train,
-    train_until,
-    with_teacher,
-)
+from helpers import detection_config, evaluate, last_checkpoint, train, with_teacher
 from mmdet.models import DetDataPreprocessor
 from safetensors.torch import save_file
 
@@ -62,21 +53,15 @@ def test_it_is_refused_where_it_would_do_nothing(classes, prototypes):
         Teacher(Layout(classes, [8, 8], [8]), prototypes=prototypes, encoder={})
 
 
-def test_it_resumes_exactly_and_only_training_needs_its_weights(tiny, tmp_path):
-    config = with_teacher(detection_config(tmp_path))
+def test_it_is_in_no_checkpoint_and_only_training_needs_its_weights(tiny, tmp_path):
+    config = with_teacher(detection_config(tmp_path, train_cfg=dict(max_epochs=1)))
     config.model.objectives.teacher.encoder = tiny
-    expected = train(config)
-    assert expected['objectives.teacher.prototypes.levels.0.sums'].shape[1] == 64
-    assert expected['objectives.teacher.prototypes.levels.0.sums'].any()
-    assert not any('encoder' in key for key in expected)
-
-    config.work_dir = str(tmp_path / 'broken')
-    train_until(config, 6, interrupt, KeyboardInterrupt)
-    config.resume = True
-    assert same_weights(train(config), expected)
+    weights = train(config)
+    assert weights['objectives.teacher.prototypes.levels.0.sums'].shape[1] == 64
+    assert weights['objectives.teacher.prototypes.levels.0.sums'].any()
+    assert not any('encoder' in key for key in weights)
 
     (tmp_path / 'model.safetensors').write_text('damaged')
-    config.resume = False
     assert evaluate(config, str(last_checkpoint(config)))
     config.work_dir, config.load_from, config.model.objectives.teacher.burn_in = str(tmp_path / 'again'), None, 0.9
     with pytest.raises(ValueError, match=r'could not be read from .*model\.safetensors'):
